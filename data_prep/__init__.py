@@ -1,0 +1,1 @@
+"""Converts images into Meta-Dataset records."""

@@ -1,0 +1,3 @@
+"""Few-shot image classification with shot-conditional episodic (SCONE) training."""
+
+__version__ = "0.1.0"

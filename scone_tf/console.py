@@ -1,0 +1,71 @@
+"""Logs and progress bars for standard error, and plain tables."""
+
+import logging
+import sys
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+import tqdm
+
+log = logging.getLogger("scone_tf")
+
+
+def printable(text: str) -> str:
+    """Escapes the characters in a user's name that a terminal would act on or choke on."""
+    return "".join(
+        ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cs", "Zl", "Zp") else char
+        for char in text
+    )
+
+
+class _BarSafeHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno == logging.WARNING else ""
+        lines = map(printable, (prefix + record.getMessage()).split("\n"))
+        tqdm.tqdm.write("\n".join(lines), file=sys.stderr)
+
+
+def show_logs() -> None:
+    """Turns on logs and progress bars, which a library leaves to its caller."""
+    log.handlers = [_BarSafeHandler()]
+    log.setLevel(logging.INFO)
+    log.propagate = False
+
+
+def progress(description: str, total: int | None, unit: str, **options: Any) -> tqdm.tqdm:
+    """A bar with the time left. It redraws rarely when standard error is a log file."""
+    on_terminal = sys.stderr.isatty()
+    options.setdefault("disable", not log.isEnabledFor(logging.INFO))
+    if not on_terminal and not options.get("leave", True):
+        options["delay"] = 30
+    return tqdm.tqdm(
+        desc=printable(description),
+        total=total,
+        unit=unit,
+        dynamic_ncols=True,
+        smoothing=0.05,
+        mininterval=0.2 if on_terminal else 30,
+        maxinterval=30,
+        **options,
+    )
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[Any]], text_columns: int = 1) -> str:
+    """Aligns a table: the first `text_columns` to the left, the others to the right."""
+    cells = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    return "\n".join(
+        "  ".join(
+            cell.ljust(width) if position < text_columns else cell.rjust(width)
+            for position, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in cells
+    )
+
+
+def some(items: Sequence[str], limit: int = 5) -> str:
+    """Lists the first few items and counts the rest."""
+    rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
+    return ", ".join(items[:limit]) + rest

@@ -1,0 +1,8 @@
+"""Meta-Dataset's records and episodes. Importing this package does not import TensorFlow."""
+
+from scone_tf.data.augmentation import Augmentation
+from scone_tf.data.episode_config import EpisodeConfig
+from scone_tf.episode import Batch, Episode
+from scone_tf.preprocessing import Preprocessing
+
+__all__ = ["Augmentation", "Batch", "Episode", "EpisodeConfig", "Preprocessing"]

@@ -1,0 +1,212 @@
+"""The tf.data pipeline: number -> records -> decoded images -> episode or batch."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from scone_tf import runtime
+from scone_tf.data import images, sampling
+from scone_tf.data.augmentation import Augmentation
+from scone_tf.data.image_cache import ImageCache
+from scone_tf.data.store import ClassStore
+from scone_tf.episode import Batch, Episode, Tensor
+from scone_tf.errors import InputError
+from scone_tf.preprocessing import Preprocessing
+
+_FEATURES = {"image": tf.io.FixedLenFeature([], tf.string)}
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """The images of one element of a dataset.
+
+    Attributes:
+        source: A position in the dataset's list of stores.
+        class_ids: int32 [count].
+        records: int32 [count].
+        extras: int32 vectors that travel with the images.
+        rng: For the augmentation, if there is one.
+    """
+
+    source: int
+    class_ids: np.ndarray
+    records: np.ndarray
+    extras: tuple[np.ndarray, ...] = ()
+    rng: np.random.Generator | None = None
+
+
+def counter(start: int = 0, stop: int | None = None) -> tf.data.Dataset:
+    return tf.data.Dataset.range(start, 2**62 if stop is None else stop)
+
+
+class Reader:
+    """Builds datasets that share one preprocessing and one cache of decoded images.
+
+    Args:
+        preprocessing: How images are resized and cropped.
+        cache_bytes: Memory for decoded images.
+        exact: Give unrounded float32 pixels from 0 to 255, in place of uint8. Never cached.
+    """
+
+    def __init__(
+        self, preprocessing: Preprocessing, cache_bytes: int = 0, exact: bool = False
+    ) -> None:
+        self.preprocessing = preprocessing
+        self._dtype = tf.float32 if exact else tf.uint8
+        self._cache = ImageCache(0 if exact else cache_bytes, preprocessing.resized_size)
+        # Traced once, so that the many short datasets of evaluation are cheap to build.
+        self._decode = tf.function(
+            self._decode_examples,
+            input_signature=[tf.TensorSpec([None], tf.string)],
+            autograph=False,
+        )
+
+    def episodes(
+        self,
+        stores: Sequence[ClassStore],
+        samplers: Sequence[sampling.EpisodeSampler],
+        numbers: tf.data.Dataset,
+        augmentation: Augmentation | None = None,
+    ) -> tf.data.Dataset:
+        """The `Episode` of each number, from a source that is drawn uniformly."""
+        seed, split = samplers[0].seed, samplers[0].split
+
+        def request(number: int) -> Request:
+            source = sampling.draw_source(seed, split, number, [1] * len(stores))
+            plan = samplers[source](number)
+            rng = sampling.generator(seed, stores[source].name, split, "augmentation", number)
+            extras = (plan.class_ids, plan.support_labels, plan.query_labels, plan.image_records)
+            return Request(source, plan.image_classes, plan.image_records, extras, rng)
+
+        def episode(pixels: Tensor, source: Tensor, *extras: Tensor) -> Episode:
+            class_ids, support, query, records = extras
+            cut = tf.size(support)
+            return Episode(
+                pixels[:cut], support, pixels[cut:], query, class_ids, records[:cut], records[cut:],
+                source,
+            )  # fmt: skip
+
+        return self.dataset(stores, split, numbers, request, episode, 4, augmentation)
+
+    def batches(
+        self,
+        stores: Sequence[ClassStore],
+        samplers: Sequence[sampling.BatchSampler],
+        numbers: tf.data.Dataset,
+        augmentation: Augmentation | None = None,
+        weights: Sequence[float] | None = None,
+        shards: int = 1,
+    ) -> tf.data.Dataset:
+        """The `Batch` of each number. With `shards`, that many numbers share one batch."""
+        seed, split = samplers[0].seed, samplers[0].split
+
+        def request(number: int) -> Request:
+            batch, shard = divmod(number, shards)
+            source = sampling.draw_source(seed, split, batch, weights or [1] * len(stores))
+            class_ids, records = (drawn[shard::shards] for drawn in samplers[source](batch))
+            rng = sampling.generator(seed, stores[source].name, split, "batch augmentation", number)
+            labels = class_ids - samplers[source].classes.start
+            return Request(source, class_ids, records, (labels, class_ids, records), rng)
+
+        def batch(pixels: Tensor, source: Tensor, *extras: Tensor) -> Batch:
+            labels, class_ids, records = extras
+            return Batch(pixels, labels, class_ids, records, source)
+
+        return self.dataset(stores, split, numbers, request, batch, 3, augmentation)
+
+    def dataset(
+        self,
+        stores: Sequence[ClassStore],
+        split: str,
+        numbers: tf.data.Dataset,
+        request: Callable[[int], Request],
+        assemble: Callable[..., Any],
+        extras: int = 0,
+        augmentation: Augmentation | None = None,
+    ) -> tf.data.Dataset:
+        """Maps each number to `assemble(images, source, *extras)` for its request, in order."""
+        preprocessing = self.preprocessing
+        if augmentation and augmentation.jitter >= preprocessing.resized_size:
+            raise InputError(f"`jitter` is {augmentation.jitter}. Keep it below the image size.")
+        caches = [self._cache.of(store, split) for store in stores]
+
+        def read(number: np.int64) -> tuple[Any, ...]:
+            wanted = request(int(number))
+            count, cache = len(wanted.records), caches[wanted.source]
+            slots = (
+                cache.slots(wanted.class_ids, wanted.records) if cache else np.zeros(0, np.int64)
+            )
+            missing = cache.missing(slots) if cache else np.ones(count, bool)
+            examples = np.empty(missing.sum(), object)  # NumPy's own strings drop trailing zeros.
+            examples[:] = stores[wanted.source].examples(
+                wanted.class_ids[missing].tolist(), wanted.records[missing].tolist()
+            )
+            boxes = np.zeros((0, 4), np.float32)
+            if augmentation and wanted.rng:
+                boxes = augmentation.boxes(count, preprocessing, wanted.rng)
+            return np.int32(wanted.source), examples, slots, missing, boxes, *wanted.extras
+
+        def complete(source: int, slots: np.ndarray, missing: np.ndarray, new: np.ndarray) -> Any:
+            cache = caches[source]
+            return cache.complete(slots, missing, new) if cache else new
+
+        def load(number: Tensor) -> Any:
+            types = [tf.int32, tf.string, tf.int64, tf.bool, tf.float32] + [tf.int32] * extras
+            source, examples, slots, missing, boxes, *rest = tf.numpy_function(
+                read, [number], types
+            )
+            pixels = self._decode(tf.reshape(examples, [-1]))
+            if any(caches):
+                pixels = tf.numpy_function(complete, [source, slots, missing, pixels], tf.uint8)
+            side, size = preprocessing.resized_size, preprocessing.image_size
+            pixels = tf.ensure_shape(pixels, [None, side, side, 3])
+            if augmentation:
+                boxes = tf.reshape(boxes, [-1, 4])
+                pixels = images.crop_boxes(pixels, boxes, size, augmentation.jitter)
+            else:
+                pixels = images.centre_crop(pixels, size)
+            return assemble(pixels, tf.reshape(source, []), *(tf.reshape(x, [-1]) for x in rest))
+
+        options = tf.data.Options()
+        options.autotune.enabled = False  # It would grow buffers into half of the memory.
+        load = tf.autograph.experimental.do_not_convert(load)
+        loaded = numbers.map(load, num_parallel_calls=parallel_calls(), deterministic=True)
+        return loaded.prefetch(2).with_options(options)
+
+    def _decode_examples(self, examples: Tensor) -> Tensor:
+        """string [count] to [count, resized_size, resized_size, 3]."""
+
+        def one(encoded: Tensor) -> Tensor:
+            pixels = images.decode_and_resize(encoded, self.preprocessing)
+            return images.to_uint8(pixels) if self._dtype == tf.uint8 else pixels
+
+        side = self.preprocessing.resized_size
+        encoded = tf.io.parse_example(examples, _FEATURES)["image"]
+        signature = tf.TensorSpec([side, side, 3], self._dtype)
+        return tf.map_fn(one, encoded, fn_output_signature=signature, parallel_iterations=8)
+
+
+def parallel_calls() -> int:
+    """Elements in flight: enough to use the cores, few enough to bound memory."""
+    return max(2, min(runtime.cores(), 8))
+
+
+def iterate(dataset: Iterable[Any]) -> Iterator[Any]:
+    """Iterates, restoring the `InputError`s that TensorFlow wraps in a stack trace."""
+    try:
+        yield from dataset
+    except tf.errors.InvalidArgumentError as error:
+        ours = re.search(r"InputError: (.*)", error.message)
+        cause = ours[1] if ours else None
+        if not cause and re.search("Decode|ParseExample", error.message):
+            cause = (
+                "A record holds no JPEG or PNG image. Run `python -m scone_tf.data_prep verify` "
+                "to find it."
+            )
+        if not cause:
+            raise
+        raise InputError(cause) from None

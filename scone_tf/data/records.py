@@ -1,0 +1,131 @@
+"""TFRecord files of `tf.train.Example`s, read and written without importing TensorFlow.
+
+TensorFlow's own reader cannot seek to a record, and importing it would cost every conversion
+worker seconds and hundreds of megabytes.
+"""
+
+import array
+import os
+import struct
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import google_crc32c
+import numpy as np
+
+from scone_tf import files
+from scone_tf.errors import InputError
+
+_HEADER = struct.Struct("<QI")  # The payload's length, and that length's checksum.
+_FOOTER = struct.Struct("<I")  # The payload's checksum.
+_FRAME = _HEADER.size + _FOOTER.size
+
+
+def _checksum(data: bytes) -> int:
+    crc = google_crc32c.value(data)
+    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF  # TFRecord's mask.
+
+
+def _varint(number: int) -> bytes:
+    encoded = bytearray()
+    while number > 127:
+        encoded.append(number & 127 | 128)
+        number >>= 7
+    return bytes([*encoded, number])
+
+
+def _field(number: int, payload: bytes) -> bytes:
+    return bytes([number << 3 | 2]) + _varint(len(payload)) + payload
+
+
+def encode_example(image: bytes, label: int) -> bytes:
+    """Serialises an Example with Meta-Dataset's two features."""
+    features = {
+        b"image": _field(1, _field(1, image)),
+        b"label": _field(3, _field(1, _varint(label))),
+    }
+    entries = (_field(1, _field(1, key) + _field(2, value)) for key, value in features.items())
+    return _field(1, b"".join(entries))
+
+
+def _fields(message: bytes) -> Iterator[tuple[int, bytes]]:
+    """The (number, payload) of a protocol buffer whose fields are all length-delimited."""
+    position = 0
+    while position < len(message):
+        tag, length = message[position], 0
+        for shift in range(0, 64, 7):
+            position += 1
+            length |= (message[position] & 127) << shift
+            if message[position] < 128:
+                break
+        start, position = position + 1, position + 1 + length
+        if tag & 7 != 2 or position > len(message):
+            raise ValueError
+        yield tag >> 3, message[start:position]
+
+
+def example_image(example: bytes) -> bytes:
+    """The `image` feature of a serialised Example. Raises `ValueError` if it has none."""
+    try:
+        for _, entry in _fields(dict(_fields(example))[1]):
+            pair = dict(_fields(entry))
+            if pair[1] == b"image":
+                return dict(_fields(dict(_fields(pair[2]))[1]))[1]
+    except (KeyError, IndexError, ValueError):
+        pass
+    raise ValueError("it is not an Example with an `image` feature")
+
+
+def write_class(path: Path, images: Iterable[bytes], label: int) -> np.ndarray:
+    """Writes one class's file atomically.
+
+    Returns:
+        int64 [images + 1]: where each record starts, then the file's size.
+    """
+    offsets = array.array("q", [0])
+    with files.atomic_write(path) as file:
+        for image in images:
+            example = encode_example(image, label)
+            file.write(_HEADER.pack(len(example), _checksum(struct.pack("<Q", len(example)))))
+            file.write(example + _FOOTER.pack(_checksum(example)))
+            offsets.append(offsets[-1] + len(example) + _FRAME)
+    return np.asarray(offsets, np.int64)
+
+
+def damaged(path: Path, record: int, offset: int, cause: object) -> InputError:
+    return InputError(
+        f"{path} is damaged at record {record} (byte {offset}): {cause}. "
+        "Restore the file, or convert the source again."
+    )
+
+
+def scan(path: Path) -> np.ndarray:
+    """Walks a file's headers. Returns its offsets, as `write_class` does."""
+    offsets = array.array("q", [0])
+    with open(path, "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        while (start := offsets[-1]) < size:
+            file.seek(start)
+            header = file.read(_HEADER.size)
+            length, checksum = _HEADER.unpack(header.ljust(_HEADER.size, b"\0"))
+            if len(header) == _HEADER.size and checksum != _checksum(header[:8]):
+                raise damaged(path, len(offsets) - 1, start, "its header is not a TFRecord's")
+            if start + length + _FRAME > size:
+                raise damaged(path, len(offsets) - 1, start, "the file is truncated")
+            offsets.append(start + length + _FRAME)
+    return np.asarray(offsets, np.int64)
+
+
+def read_example(descriptor: int, start: int, stop: int) -> bytes:
+    """Reads the record between two offsets. Raises `ValueError` if it fails a check."""
+    header = os.pread(descriptor, _HEADER.size, start) if start >= 0 else b""
+    if len(header) < _HEADER.size:
+        raise ValueError("the file is truncated")
+    length, checksum = _HEADER.unpack(header)
+    if length != stop - start - _FRAME or checksum != _checksum(header[:8]):
+        raise ValueError("its header is wrong, or the file has changed since it was indexed")
+    body = os.pread(descriptor, length + _FOOTER.size, start + _HEADER.size)
+    example = body[:length]
+    if body[length:] != _FOOTER.pack(_checksum(example)):
+        raise ValueError("its checksum is wrong")
+    return example

@@ -1,0 +1,34 @@
+"""The error that users can mend themselves, and checks that raise it."""
+
+import difflib
+import math
+from collections.abc import Iterable
+from typing import Any
+
+
+class InputError(ValueError):
+    """A mistake in flags, configuration or data. Its message names the cause and the remedy."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """Returns " Did you mean ...?" if a known word is close to `word`, else nothing."""
+    close = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def check_choice(name: str, value: Any, choices: Iterable[Any]) -> None:
+    choices = list(choices)
+    if value not in choices:
+        raise InputError(f"`{name}` is {value!r}. Use one of {', '.join(map(repr, choices))}.")
+
+
+def check_integer(name: str, value: Any, minimum: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, int) or value < minimum:
+        raise InputError(f"`{name}` is {value!r}. Use a whole number of at least {minimum}.")
+
+
+def check_number(name: str, value: Any, minimum: float = 0, maximum: float = math.inf) -> None:
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    if not (is_number and math.isfinite(value) and minimum <= value <= maximum):
+        limits = f"of at least {minimum}" if maximum == math.inf else f"from {minimum} to {maximum}"
+        raise InputError(f"`{name}` is {value!r}. Use a number {limits}.")

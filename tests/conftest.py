@@ -1,0 +1,59 @@
+"""Fixtures for all tests: generated records, and the real data where it is present."""
+
+import os
+import tarfile
+from pathlib import Path
+
+import filelock
+import hypothesis
+import pytest
+
+from scone_tf import runtime
+from scone_tf.data.glyphs import write_glyphs
+
+runtime.start_tensorflow()  # Tests run on the commands' numerical path.
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=40, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+CHECKOUT = Path(__file__).parent.parent
+REAL_DATA = Path(os.environ.get("SCONE_TEST_DATA", CHECKOUT.parent / "shared" / "data"))
+
+
+@pytest.fixture(autouse=True)
+def _private_environment(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+    monkeypatch.delenv("RECORDS", raising=False)
+
+
+@pytest.fixture(scope="session")
+def real_data(tmp_path_factory):
+    """Returns a function from a name, such as 'omniglot', to its folder. Do not write there."""
+    base = tmp_path_factory.getbasetemp()
+    unpacked = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "real_data"
+    unpacked.mkdir(exist_ok=True)
+
+    def get(name):
+        if (REAL_DATA / name).is_dir():
+            return REAL_DATA / name
+        archive = REAL_DATA / f"{name}.tar.xz"
+        if not archive.exists():
+            pytest.skip(f"needs the real data `{name}` in $SCONE_TEST_DATA")
+        with filelock.FileLock(unpacked / f"{name}.lock"):
+            if not (unpacked / name).exists():
+                with tarfile.open(archive) as tar:
+                    tar.extractall(unpacked, filter="data")
+        return unpacked / name
+
+    return get
+
+
+@pytest.fixture(scope="session")
+def glyph_records(tmp_path_factory):
+    """A records folder with two small sources, `glyphs` and `runes`. Do not write there."""
+    root = tmp_path_factory.mktemp("records")
+    write_glyphs(root / "glyphs", (12, 6, 6), 16)
+    write_glyphs(root / "runes", (6, 5, 5), 12)
+    return root
