@@ -1,1 +1,37 @@
-"""One module per source."""
+"""One module per source. Each has `plan(options) -> Plan`; the public ones also `downloads`."""
+
+import importlib
+from types import ModuleType
+
+from scone_tf.errors import InputError, suggestion
+
+_MODULES = {
+    "ilsvrc_2012": "imagenet",
+    "omniglot": "omniglot",
+    "aircraft": "aircraft",
+    "cu_birds": "cu_birds",
+    "dtd": "dtd",
+    "quickdraw": "quickdraw",
+    "fungi": "fungi",
+    "vgg_flower": "vgg_flower",
+    "traffic_sign": "traffic_sign",
+    "mscoco": "mscoco",
+    "ilsvrc_2012_v2": "imagenet",
+    "mini_imagenet": "mini_imagenet",
+    "mnist": "mnist",
+    "cifar10": "cifar",
+    "cifar100": "cifar",
+    "folder": "folder",
+    "tfds": "tfds",
+}
+NAMES = tuple(_MODULES)
+
+
+def load(name: str) -> ModuleType:
+    """Imports one source, so that none pays for another's libraries."""
+    if name not in _MODULES:
+        raise InputError(
+            f"There is no source {name!r}.{suggestion(name, [*NAMES, 'verify'])} Use one of "
+            f"{', '.join(NAMES)}; `folder` takes your own images."
+        )
+    return importlib.import_module(f".{_MODULES[name]}", __name__)

@@ -170,3 +170,15 @@ def prepare(data: bytes, shorter_side: int = SHORTER_SIDE) -> bytes:
         if image.format == "PNG":
             _mend_png_transparency(image, data)
         return encode(image, shorter_side, lossy=is_jpeg or image.format in ("HEIF", "AVIF"))
+
+
+def check_stored(data: bytes) -> None:
+    """Raises `UnreadableImage` unless a record's image is a whole JPEG or PNG."""
+    try:
+        with Image.open(io.BytesIO(data), formats=["JPEG", "PNG"]) as image:
+            image.draft(None, (1, 1))  # An eighth of a JPEG's size shows damage just as well.
+            image.load()
+    except Image.UnidentifiedImageError:
+        raise UnreadableImage("its image is neither a JPEG nor a PNG") from None
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise UnreadableImage(f"its image does not decode ({error})") from None

@@ -1,0 +1,120 @@
+"""Checks the command's flags, then converts or verifies."""
+
+import os
+from pathlib import Path
+
+from absl import flags
+
+from scone_tf import cli, files, runtime
+from scone_tf.data import intake
+from scone_tf.data.spec import SPLITS
+from scone_tf.errors import InputError
+
+from . import convert, download, sources, verify
+from .plan import Options, Plan
+
+_SPLIT_FLAGS = tuple(f"{split}_classes" for split in SPLITS)
+_OWN_IMAGES = ("folder", "tfds")
+_ONLY_FOR = {
+    **dict.fromkeys((*_SPLIT_FLAGS, "shorter_side"), _OWN_IMAGES),
+    **dict.fromkeys(("csv", "label_column"), ("folder",)),
+    "tfds_name": ("tfds",),
+    "preview": ("verify",),
+}
+
+
+def main(values: flags.FlagValues, arguments: list[str]) -> None:
+    if not arguments:
+        raise InputError(f"Name a source, or `verify`. The sources: {', '.join(sources.NAMES)}.")
+    source = arguments[0]
+    cli.refuse_arguments(arguments[1:])
+    if source != "verify":
+        sources.load(source)
+    for flag, takers in _ONLY_FOR.items():
+        if values[flag].present and source not in takers:
+            raise InputError(f"--{flag} is only for {' and '.join(takers)}. Leave it out.")
+    if source == "verify":
+        _verify(values)
+    else:
+        spec = convert.convert(_options(source, values), _plan)
+        print(verify.table([spec]))
+
+
+def _path(text: str | None) -> Path | None:
+    return Path(text).expanduser() if text else None
+
+
+def _verify(values: flags.FlagValues) -> None:
+    root, preview = cli.require_records_root(values), _path(values.preview)
+    if preview:
+        if preview.suffix.lower() != ".png":
+            raise InputError(f"--preview is {preview}. Give it a name that ends in .png.")
+        files.check_output_file(preview, "--preview")
+    verify.verify(root, values.name, values.workers or runtime.cores(), preview)
+
+
+def _plan(options: Options) -> Plan:
+    module = sources.load(options.source)
+    if options.download and hasattr(module, "downloads"):
+        download.provide(options.data_root, module.downloads(options.source))
+    return module.plan(options)
+
+
+def _options(source: str, values: flags.FlagValues) -> Options:
+    csv, root, splits_root = map(_path, (values.csv, values.data_root, values.splits_root))
+    if source == "folder" and root and root.is_file() and not csv:
+        csv, root = root, root.parent
+    elif source == "tfds" and not root:
+        root = _path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets")
+    root = root or (csv.parent if csv else None)
+    if root is None:
+        raise InputError("--data_root is required. Set it to the folder with the source's files.")
+    _check_data_root(source, root, values.download)
+    if splits_root and not splits_root.is_dir():
+        raise InputError(f"--splits_root is {splits_root}, which is not a folder. Check the path.")
+    if csv and not csv.is_file():
+        raise InputError(f"--csv is {csv}, which is not a file. Check the path.")
+    if values.label_column and not csv:
+        raise InputError("--label_column names a column of --csv. Pass that too.")
+    tfds_name = values.tfds_name or values.name
+    if source == "tfds" and not tfds_name:
+        raise InputError("--tfds_name is required. Name a dataset, as in --tfds_name=beans.")
+    return Options(
+        source=source,
+        data_root=root,
+        records_root=cli.require_records_root(values),
+        name=_name(source, values, root),
+        splits_root=splits_root,
+        workers=values.workers or runtime.cores(),
+        download=values.download,
+        split_sizes=tuple(values[flag].value for flag in _SPLIT_FLAGS),
+        shorter_side=intake.SHORTER_SIDE if values.shorter_side is None else values.shorter_side,
+        csv=csv,
+        label_column=values.label_column,
+        tfds_name=tfds_name,
+    )
+
+
+def _check_data_root(source: str, root: Path, downloading: bool) -> None:
+    public = source == "tfds" or hasattr(sources.load(source), "downloads")
+    if root.is_file():
+        raise InputError(f"--data_root is the file {root}. Unpack it, and name its folder.")
+    if not root.is_dir() and not (downloading and public):
+        remedy = ", or pass --download to fill it" if public else ""
+        if downloading:
+            remedy = f"; --download cannot fetch the images of {source}"
+        raise InputError(f"--data_root is {root}, which does not exist. Check the path{remedy}.")
+
+
+def _name(source: str, values: flags.FlagValues, root: Path) -> str:
+    name = source if values.name is None else values.name
+    if values.name is None and source == "folder":
+        name = Path(os.path.abspath(root)).name
+    elif values.name is None and source == "tfds":
+        name = "".join(char if char.isalnum() else "_" for char in values.tfds_name)
+    if name in ("", ".", "..") or "/" in name or "," in name or name != name.strip():
+        raise InputError(
+            f"{name!r} cannot name a source: it becomes a folder, and an entry of comma lists. "
+            "Choose a --name without slashes, commas or spaces at its ends."
+        )
+    return name

@@ -1,0 +1,103 @@
+"""The kinds of `Images` that several sources share: files, crops of files, and arrays."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from scone_tf.data import intake
+
+from . import encoding
+from .plan import Picture, Rejection
+
+Box = tuple[int, int, int, int]  # Left, top, right, bottom; the last two are exclusive.
+
+
+def stamp(path: str | Path) -> str:
+    """Stands in for a file's content, which would take as long to hash as to convert."""
+    try:
+        stat = os.stat(path)
+    except (OSError, ValueError):
+        return "missing"
+    return f"{stat.st_size} {stat.st_mtime_ns}"
+
+
+class Files:
+    """Files named relative to `root`, each passed through `encode`."""
+
+    def __init__(
+        self, root: Path, names: Iterable[str], encode: Callable[[bytes], bytes] = encoding.as_jpeg
+    ) -> None:
+        self.root, self._encode = root, encode
+        # One string takes a third of the memory of a list of ImageNet's 1.3 million names.
+        self._names = "".join(f"{name}\0" for name in names)
+
+    @property
+    def names(self) -> list[str]:
+        return self._names.split("\0")[:-1]
+
+    def __len__(self) -> int:
+        return self._names.count("\0")
+
+    def read(self) -> Iterator[Picture | Rejection]:
+        for position, name in enumerate(self.names):
+            try:
+                yield Picture(name, self._convert(position, intake.read_file(self.root / name)))
+            except intake.UnreadableImage as error:
+                yield Rejection(name, str(error))
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for name in self.names:
+            digest.update(os.fsencode(f"{name}\0{stamp(os.path.join(self.root, name))}\0"))
+        return digest.hexdigest()
+
+    def _convert(self, position: int, data: bytes) -> bytes:
+        return self._encode(data)
+
+
+class Crops(Files):
+    """One crop of each named file, at `to_pixels(boxes[i], (width, height))`."""
+
+    def __init__(
+        self,
+        root: Path,
+        names: Iterable[str],
+        boxes: np.ndarray,
+        to_pixels: Callable[[Sequence[float], tuple[int, int]], Box],
+    ) -> None:
+        super().__init__(root, names)
+        self._boxes, self._to_pixels = boxes, to_pixels
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(super().fingerprint().encode() + self._boxes.tobytes()).hexdigest()
+
+    def _convert(self, position: int, data: bytes) -> bytes:
+        with intake.opened(data) as image:
+            box = self._to_pixels(self._boxes[position].tolist(), image.size)
+            if box[0] >= box[2] or box[1] >= box[3]:
+                raise intake.UnreadableImage(f"its box {box} is empty")
+            return encoding.jpeg(image.convert("RGB").crop(box))
+
+
+class Pixels:
+    """uint8 [count, height, width] or [count, height, width, 3], enlarged to `side` if given."""
+
+    def __init__(self, pixels: np.ndarray, side: int | None = None) -> None:
+        self._pixels, self._side = np.ascontiguousarray(pixels), side
+
+    def __len__(self) -> int:
+        return len(self._pixels)
+
+    def read(self) -> Iterator[Picture | Rejection]:
+        for position, pixels in enumerate(self._pixels):
+            image = Image.fromarray(pixels).convert("RGB")
+            if self._side:
+                image = image.resize((self._side, self._side), Image.Resampling.LANCZOS)
+            yield Picture(str(position), encoding.jpeg(image))
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self._pixels.tobytes()).hexdigest()

@@ -1,0 +1,81 @@
+"""`conversion.json`: what a conversion read and left out, and the warnings that go with it."""
+
+import collections
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from scone_tf import console, files
+from scone_tf.console import log
+from scone_tf.data.spec import SPLITS, DatasetSpec
+
+from . import official
+from .journal import Written
+from .plan import Plan
+
+REPORT_FILE = "conversion.json"
+_FORMAT = 1
+_SHOWN = 100
+
+
+def build(
+    source: str, fingerprint: str, plan: Plan, spec: DatasetSpec, written: Sequence[Written]
+) -> dict[str, Any]:
+    rejected = [*plan.rejected, *(pair for entry in written for pair in entry.rejected)]
+    report = {
+        "format": _FORMAT,
+        "source": source,
+        "fingerprint": fingerprint,
+        "rejected": [{"file": origin, "reason": reason} for origin, reason in rejected],
+        "duplicates": _duplicates(spec, written),
+    }
+    return report | ({"files": [entry.origins for entry in written]} if plan.own_images else {})
+
+
+def read(folder: Path) -> dict[str, Any]:
+    """A folder's report; empty if another converter wrote the records."""
+    path = folder / REPORT_FILE
+    return files.read_versioned(path, _FORMAT) if path.exists() else {}
+
+
+def _duplicates(spec: DatasetSpec, written: Sequence[Written]) -> list[list[dict[str, str]]]:
+    """The groups of equal images that span more than one class."""
+    copies = collections.defaultdict(list)
+    for split in SPLITS:
+        for class_id in spec.classes(split):
+            entry = written[class_id]
+            for origin, digest in zip(entry.origins, entry.digests, strict=True):
+                copies[digest].append((class_id, split, origin))
+    return [
+        [{"file": origin, "class": spec.class_names[i], "split": split} for i, split, origin in group]
+        for group in copies.values()
+        if group[0][0] != group[-1][0]
+    ]
+
+
+def _warn_of_each(heading: str, items: Sequence[str], path: Path) -> None:
+    if items:
+        rest = [f"and {len(items) - _SHOWN:,} more, listed in {path}"] * (len(items) > _SHOWN)
+        shown = map(console.printable, [*items[:_SHOWN], *rest])
+        log.warning("%s (%s):\n  %s", heading, f"{len(items):,}", "\n  ".join(shown))
+
+
+def warn(report: dict[str, Any], spec: DatasetSpec, folder: Path) -> None:
+    path = folder / REPORT_FILE
+    rejected = [f"{entry['file']}: {entry['reason']}" for entry in report["rejected"]]
+    _warn_of_each("Left out", rejected, path)
+    duplicates = [
+        " = ".join(f"{copy['file']} ({copy['split']} class {copy['class']!r})" for copy in group)
+        for group in report["duplicates"]
+    ]
+    heading = "Duplicates, under two labels or in two splits, which distort accuracy"
+    _warn_of_each(heading, duplicates, path)
+    sizes = zip(spec.class_names, spec.images_per_class, strict=True)
+    if small := [f"{name!r} has {count}" for name, count in sizes if count < 2]:
+        log.warning(
+            "Episodes need 2 images of a class, but %s. Add images, or leave such classes out of "
+            "episodes with min_images_per_class=2.",
+            console.some(small),
+        )
+    if difference := official.difference(report["source"], spec):
+        log.warning("%s", difference)

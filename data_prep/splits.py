@@ -1,0 +1,86 @@
+"""Divides classes into train, valid and test, as Meta-Dataset does."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from scone_tf import files
+from scone_tf.console import log
+from scone_tf.data.spec import SPLITS
+from scone_tf.errors import InputError
+
+from . import official
+from .plan import Options
+
+ALIASES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "valid"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_SEED = 22
+_SHARES = (64, 16, 20)
+_LEAST_WAY = 5
+
+
+def draw(names: Sequence[str], sizes: Sequence[int]) -> list[list[str]]:
+    """Upstream's draw. It needs NumPy's legacy generator, whose stream never changes."""
+    rng = np.random.RandomState(_SEED)
+    seen = rng.choice(len(names), sizes[0] + sizes[1], replace=False)
+    train = rng.choice(seen, sizes[0], replace=False) if len(seen) else seen
+    valid, test = np.setdiff1d(seen, train), np.setdiff1d(np.arange(len(names)), seen)
+    return [[names[position] for position in split] for split in (train, valid, test)]
+
+
+def apportion(total: int, shares: Sequence[int], least: int = 0) -> list[int]:
+    """Divides `total` in proportion, giving `least` to each share above 0 if there is enough."""
+    takers = [position for position, share in enumerate(shares) if share]
+    start = least if total >= least * len(takers) else 0
+    sizes = [start if share else 0 for share in shares]
+    for _ in range(total - sum(sizes)):
+        sizes[max(takers, key=lambda i: total * shares[i] - sizes[i] * sum(shares))] += 1
+    return sizes
+
+
+def listed(options: Options, source: str, names: Sequence[str]) -> list[list[str]] | None:
+    """The splits of `<source>_splits.json` in --splits_root, if it names exactly these classes."""
+    path = options.splits_root / f"{source}_splits.json" if options.splits_root else None
+    if path is None or not path.exists():
+        return None
+    content = files.read_json(path)
+    with files.fields_of(path):
+        splits = [list(content[split]) for split in SPLITS]
+        if sorted(name for split in splits for name in split) == sorted(names):
+            log.info("Using the splits in %s.", path)
+            return splits
+    log.warning("Ignoring %s, which does not name exactly the classes that were found.", path)
+    return None
+
+
+def of_benchmark(options: Options, names: Sequence[str]) -> list[list[str]]:
+    """The official splits of `names`; of another number of classes, splits in proportion."""
+    sizes = apportion(len(names), official.COUNTS[options.source].classes, least=1)
+    return listed(options, options.source, names) or draw(names, sizes)
+
+
+def of_own_classes(options: Options, names: Sequence[str]) -> list[list[str]]:
+    """Splits of the sizes that the user chose. Splits without a size share the other classes."""
+    wanted, total = options.split_sizes, len(names)
+    if all(size is None for size in wanted):
+        if splits := listed(options, options.name, names):
+            return splits
+        if total < len(SPLITS) * _LEAST_WAY:
+            log.info(
+                "All %d classes go to the test split, since three splits of %d-way episodes need "
+                "%d. To train on some, set --train_classes, --valid_classes and --test_classes.",
+                total, _LEAST_WAY, len(SPLITS) * _LEAST_WAY,
+            )  # fmt: skip
+            return draw(names, (0, 0, total))
+    rest = total - sum(size or 0 for size in wanted)
+    if rest < 0 or (rest and None not in wanted):
+        raise InputError(
+            f"--train_classes, --valid_classes and --test_classes add up to {total - rest}, but "
+            f"there are {total} classes. Change them, or leave one out to give it the rest."
+        )
+    shares = [share if size is None else 0 for share, size in zip(_SHARES, wanted, strict=True)]
+    extra = apportion(rest, shares, _LEAST_WAY)
+    return draw(names, [(size or 0) + more for size, more in zip(wanted, extra, strict=True)])
