@@ -1,0 +1,206 @@
+"""Reads gin files into a `Recipe`. The only module that imports gin."""
+
+import dataclasses
+import importlib
+import inspect
+import io
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import gin
+from gin import config_parser
+
+from scone_tf import learners, parts  # noqa: F401  (Importing the learners registers every part.)
+from scone_tf.data.augmentation import Augmentation
+from scone_tf.data.episode_config import EpisodeConfig
+from scone_tf.errors import InputError, suggestion
+from scone_tf.hardware import Hardware
+from scone_tf.preprocessing import Preprocessing
+from scone_tf.training.recipe import Finetuning, Pretraining, Recipe
+from scone_tf.training.run import Configured
+
+_SETTINGS = (Recipe, Pretraining, Finetuning, Preprocessing, Augmentation, EpisodeConfig, Hardware)
+_configurables: dict[str, Any] = {}
+
+
+def config_folder() -> Path:
+    """The recipes that ship with the package, or the checkout's in an editable install."""
+    package = Path(__file__).parent
+    return package / "configs" if (package / "configs").is_dir() else package.parent / "gin"
+
+
+def find_config(name: str, beside: Path = Path()) -> Path:
+    """Looks beside the including file, in the working folder, then among our own recipes."""
+    path, ours = Path(name).expanduser(), config_folder()
+    for candidate in (beside / path, path, ours / path, ours / name.removeprefix("gin/")):
+        if candidate.is_file():
+            return candidate
+    known = [f"gin/{path.relative_to(ours)}" for path in sorted(ours.rglob("*.gin"))]
+    recipes = ", ".join(name for name in known if name.count("/") == 1)
+    raise InputError(f"No gin file {name!r}.{suggestion(name, known)} The recipes are {recipes}.")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Reference:
+    """A macro (%name) or a configurable (@name) in a value that has not been bound yet."""
+
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+class _AsText(config_parser.ParserDelegate):
+    def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> _Reference:
+        return _Reference(f"@{scoped_configurable_name}{'()' if evaluate else ''}")
+
+    def macro(self, macro_name: str) -> _Reference:
+        return _Reference(f"%{macro_name}")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Binding:
+    name: str  # 'macro', 'Class.argument' or 'scope/Class.argument'.
+    value: Any
+    place: str
+    is_ours: bool
+
+
+def _bindings(
+    text: str, place: str, file: Path | None = None, depth: int = 0
+) -> Iterator[_Binding]:
+    """Parses gin text, following includes. Gin itself would resolve them by the working folder."""
+    try:
+        statements = list(config_parser.ConfigParser(io.StringIO(text), _AsText()))
+    except Exception as error:  # Gin lets the tokenizer's and the evaluator's errors through.
+        line = f", line {error.lineno}" if file and getattr(error, "lineno", None) else ""
+        cause = getattr(error, "msg", None) or str(error).splitlines()[0]
+        raise InputError(
+            f"Cannot parse {place}{line}: {cause} Write name = value, with quotes around text."
+        ) from None
+    ours = file is not None and file.resolve().is_relative_to(config_folder().resolve())
+    for statement in statements:
+        here = f"{place}, line {statement.location.line_num}" if file else place
+        if isinstance(statement, config_parser.IncludeStatement):
+            if depth > 20:
+                raise InputError(f"{here}: the includes form a circle. Remove one.")
+            included = find_config(statement.filename, file.parent if file else Path())
+            yield from _file_bindings(included, depth + 1)
+        elif isinstance(statement, config_parser.ImportStatement):
+            try:
+                importlib.import_module(statement.module)  # It may register parts.
+            except ImportError as error:
+                raise InputError(
+                    f"{here}: {error}. Install it, or add it to $PYTHONPATH."
+                ) from None
+        elif isinstance(statement, config_parser.BindingStatement):
+            scope = f"{statement.scope}/" if statement.scope else ""
+            argument = f".{statement.arg_name}" if statement.arg_name else ""
+            yield _Binding(scope + statement.selector + argument, statement.value, here, ours)
+
+
+def _file_bindings(path: Path, depth: int = 0) -> Iterator[_Binding]:
+    return _bindings(path.read_text("utf-8-sig", "replace"), str(path), path, depth)
+
+
+def _register() -> None:
+    """Registers wrappers, so that the classes themselves stay free of gin's bindings."""
+    for cls in (*_SETTINGS, *parts.REGISTRY.values()):
+        if cls.__name__ not in _configurables:
+            _configurables[cls.__name__] = gin.external_configurable(cls, module="scone_tf")
+
+
+def _bind(binding: _Binding, macros: set[str]) -> None:
+    classes = {cls.__name__: cls for cls in (*_SETTINGS, *parts.REGISTRY.values())}
+    known = [
+        f"{name}.{arg}"
+        for name, cls in classes.items()
+        for arg in inspect.signature(cls).parameters
+    ]
+    unscoped = binding.name.rpartition("/")[2]
+    if "." in unscoped and unscoped not in known:
+        raise InputError(
+            f"{binding.place}: there is no setting {unscoped!r}.{suggestion(unscoped, [*known, *macros])}"
+            " A run's config.gin lists the settings."
+        )
+    for name in _references(binding.value):
+        choices = macros if name[0] == "%" else classes
+        if (bare := name[1:].removesuffix("()").rpartition("/")[2]) not in choices:
+            raise InputError(f"{binding.place}: {name} is not defined.{suggestion(bare, choices)}")
+    gin.parse_config(f"{binding.name} = {binding.value!r}")
+
+
+def _references(value: Any) -> Iterator[str]:
+    if isinstance(value, _Reference):
+        yield value.text
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _references(item)
+
+
+def _refuse_unused(bindings: Mapping[str, _Binding], operative: Mapping[str, Any]) -> None:
+    """Gin accepts any macro and any scope, so a misspelt one would silently do nothing."""
+    for binding in bindings.values():
+        uses = [name for name in operative if binding.name in (name, name.rpartition("/")[2])]
+        effective = [name for name in uses if name == binding.name or name not in bindings]
+        if binding.is_ours or effective:
+            continue
+        if uses:
+            remedy = f" The recipe binds {' and '.join(uses)}; set that."
+        else:
+            remedy = suggestion(binding.name, operative) or " Remove it."
+        raise InputError(f"{binding.place}: this recipe does not use {binding.name!r}.{remedy}")
+
+
+def _as_text(value: Any, operative: Mapping[str, Any]) -> str:
+    """A value with its macro resolved and tuples as lists, so that equal settings read alike."""
+    while isinstance(value, _Reference) and value.text[0] == "%":
+        value = operative[value.text[1:]]
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e9:
+        value = int(value)
+    return repr(list(value) if isinstance(value, tuple) else value)
+
+
+def load(
+    files: Sequence[str], bindings: Sequence[str] = (), overrides: Mapping[str, Any] | None = None
+) -> Configured:
+    """Builds the recipe that gin files, then bindings, then `Recipe` overrides describe."""
+    parsed = [binding for name in files for binding in _file_bindings(find_config(name))]
+    parsed += [b for text in bindings for b in _bindings(text, f"--gin_bindings={text!r}")]
+    parsed += [_Binding(f"Recipe.{k}", v, f"--{k}", True) for k, v in (overrides or {}).items()]
+    final = {binding.name: binding for binding in parsed}
+    size = final.get("image_size")
+    if size and not size.is_ours and "Recipe.init_from" in final:
+        # The user's own size is meant even for weights that come with another.
+        own_size = _Binding("Recipe.init_image_size", _Reference("%image_size"), size.place, True)
+        final.setdefault(own_size.name, own_size)
+
+    gin.clear_config()
+    _register()
+    for binding in final.values():
+        _bind(binding, {name for name in final if "." not in name})
+    try:
+        recipe = _configurables["Recipe"]()
+    except InputError as error:
+        raise InputError(str(error).partition("\n  In call to")[0]) from None
+    except RecursionError:
+        raise InputError("A macro or a setting refers to itself. Give it a value.") from None
+    except TypeError as error:
+        raise InputError(
+            f"The configuration is incomplete: {str(error).splitlines()[0]}. Give a whole recipe, "
+            "such as gin/scone_small.gin, as the first --gin_config."
+        ) from None
+
+    imports = "".join(f"import {name}\n" for name in _extension_modules())
+    text = imports + gin.operative_config_str(max_line_length=100)
+    operative = {binding.name: binding.value for binding in _bindings(text, "the configuration")}
+    _refuse_unused(final, operative)
+    return Configured(recipe, text, {k: _as_text(v, operative) for k, v in operative.items()})
+
+
+def _extension_modules() -> list[str]:
+    """The modules outside this package that have registered parts."""
+    modules = {cls.__module__ for cls in parts.REGISTRY.values()}
+    return sorted(name for name in modules if not re.match(r"(scone_tf|__main__|tests)\b", name))

@@ -1,0 +1,1 @@
+"""Scores on episodes, their statistics, and the files and tables that hold them."""

@@ -1,0 +1,198 @@
+"""Accuracy per episode, embedding an image once wherever the learner allows."""
+
+import collections
+import dataclasses
+import functools
+import hashlib
+import itertools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from scone_tf import console
+from scone_tf.data import pipeline
+from scone_tf.data.sampling import EpisodePlan, EpisodeSampler
+from scone_tf.data.store import ClassStore
+from scone_tf.errors import InputError
+from scone_tf.learners.base import EpisodicLearner
+from scone_tf.replicas import Replicas
+
+_FEATURE_BYTES = 256 << 20
+_Logits = Iterator[tuple[int, np.ndarray]]  # An episode's number, and its logits [query, way].
+
+
+class Task:
+    """The first `episodes` episodes of a sampler."""
+
+    def __init__(self, store: ClassStore, sampler: EpisodeSampler, episodes: int) -> None:
+        self.store, self.sampler, self.episodes = store, sampler, episodes
+
+    @functools.cached_property
+    def plans(self) -> list[EpisodePlan]:
+        return [self.sampler(number) for number in range(self.episodes)]
+
+    def episodes_id(self) -> str:
+        """Equal for two tasks only if they hold the same records in the same roles."""
+        hashed = hashlib.sha256(self.store.spec.fingerprint().encode())
+        for plan in self.plans:
+            for array in (plan.shots, plan.image_classes, plan.image_records):
+                hashed.update(array.astype("<i4").tobytes())
+        return hashed.hexdigest()[:16]
+
+
+def _image_ids(plan: EpisodePlan) -> np.ndarray:
+    return plan.image_classes.astype(np.int64) << 32 | plan.image_records
+
+
+@dataclasses.dataclass(frozen=True)
+class _Group:
+    """Episodes that share features, and the sorted ids of their distinct images."""
+
+    numbers: Sequence[int]
+    images: np.ndarray
+
+
+def _groups(task: Task, numbers: Sequence[int], limit: int) -> Iterator[_Group]:
+    """Halves a set of episodes until each part has at most `limit` distinct images."""
+    images = np.unique(np.concatenate([_image_ids(task.plans[number]) for number in numbers]))
+    if len(images) <= limit or len(numbers) == 1:
+        yield _Group(numbers, images)
+    else:
+        yield from _groups(task, numbers[: len(numbers) // 2], limit)
+        yield from _groups(task, numbers[len(numbers) // 2 :], limit)
+
+
+class _DeviceScorer:
+    """The traced functions of one learner on one device."""
+
+    def __init__(self, learner: EpisodicLearner, reader: pipeline.Reader, device: str) -> None:
+        self._learner, self._reader = learner, reader
+        size = learner.preprocessing.image_size
+        images, integers = (
+            tf.TensorSpec([None, size, size, 3], tf.uint8),
+            tf.TensorSpec([None], tf.int32),
+        )
+        features = tf.TensorSpec([None, learner.embedder.feature_size])
+
+        def traced(function: Callable[..., Any], *signature: tf.TensorSpec) -> Any:
+            def placed(*arguments: Any) -> Any:
+                with tf.device(device):
+                    return function(*arguments)
+
+            return tf.function(placed, input_signature=signature, autograph=False)
+
+        self._features = traced(learner.features, images, integers)
+        self._classify_features = traced(learner.classify_features, features, integers, features)
+        self._classify = traced(
+            lambda support, labels, query: learner.classify(learner.adapt(support, labels), query),
+            images, integers, images,
+        )  # fmt: skip
+
+    def afresh(self, task: Task, share: range) -> Callable[[], _Logits]:
+        numbers = tf.data.Dataset.range(share.start, max(share.start, share.stop), share.step)
+        dataset = self._reader.episodes([task.store], [task.sampler], numbers)
+
+        def run() -> _Logits:
+            for number, episode in zip(share, pipeline.iterate(dataset), strict=True):
+                support = (episode.support_images, episode.support_labels)
+                yield number, self._classify(*support, episode.query_images).numpy()
+
+        return run
+
+    def sharing_features(self, task: Task, share: range) -> Callable[[], _Logits]:
+        by_key = collections.defaultdict(list)
+        for number in share:
+            by_key[self._learner.feature_key(task.plans[number].shots)].append(number)
+        limit = _FEATURE_BYTES // (4 * self._learner.embedder.feature_size)
+        groups = [group for same in by_key.values() for group in _groups(task, same, limit)]
+        size = self._learner.embedder.execution.chunk_size * 4
+        loads = [np.split(g.images, range(size, len(g.images), size)) for g in groups]
+        queue = list(itertools.chain.from_iterable(loads))
+
+        def request(number: int) -> pipeline.Request:
+            class_ids, records = np.divmod(queue[number], 1 << 32)
+            return pipeline.Request(0, class_ids.astype(np.int32), records.astype(np.int32))
+
+        dataset = self._reader.dataset(
+            [task.store], task.sampler.split, pipeline.counter(0, len(queue)), request,
+            lambda images, _: images,
+        )  # fmt: skip
+
+        def run() -> _Logits:
+            loaded = pipeline.iterate(dataset)
+            for group, pieces in zip(groups, loads, strict=True):
+                shots = task.plans[group.numbers[0]].shots.astype(np.int32)
+                features = np.concatenate([self._features(next(loaded), shots) for _ in pieces])
+                for number in group.numbers:
+                    plan = task.plans[number]
+                    own = features[np.searchsorted(group.images, _image_ids(plan))]
+                    support, query = np.split(own, [len(plan.support_labels)])
+                    yield (
+                        number,
+                        self._classify_features(support, plan.support_labels, query).numpy(),
+                    )
+
+        return run
+
+
+class Evaluator:
+    """Scores a learner with its weights of the moment, sharing episodes among the replicas.
+
+    Args:
+        reuse_features: False embeds every episode afresh: slower, and the same but for rounding.
+    """
+
+    def __init__(
+        self,
+        learner: EpisodicLearner,
+        reader: pipeline.Reader,
+        replicas: Replicas,
+        reuse_features: bool = True,
+    ) -> None:
+        self._replicas = replicas
+        self._reuses = reuse_features and learner.feature_key(np.ones(2, np.int32)) is not None
+        self._scorers = {
+            device: _DeviceScorer(learner, reader, device) for device in replicas.devices
+        }
+        self._prepared: dict[
+            Task, list[Callable[[], _Logits]]
+        ] = {}  # Validation repeats its tasks.
+
+    def accuracies(self, task: Task) -> np.ndarray:
+        """Each episode's accuracy in percent, float64 [episodes]; NaN where logits are not finite."""
+        if task not in self._prepared:
+            prepare = _DeviceScorer.sharing_features if self._reuses else _DeviceScorer.afresh
+            self._prepared[task] = [
+                prepare(self._scorers[device], task, share)
+                for device, share in self._replicas.shares(task.episodes)
+            ]
+        accuracies = np.zeros(task.episodes)
+        title = f"{task.store.name}/{task.sampler.split}"
+        with console.progress(title, task.episodes, "episode", leave=False) as bar:
+
+            def score(run: Callable[[], _Logits], stopped: threading.Event) -> None:
+                for number, logits in run():
+                    if stopped.is_set():
+                        return
+                    correct = logits.argmax(1) == task.plans[number].query_labels
+                    accuracies[number] = (
+                        100 * correct.mean() if np.isfinite(logits).all() else np.nan
+                    )
+                    bar.update(self._replicas.workers)
+
+            self._replicas.run_locally(
+                [functools.partial(score, run) for run in self._prepared[task]]
+            )
+        return self._replicas.sum_over_workers(accuracies)
+
+    def finite_accuracies(self, task: Task) -> np.ndarray:
+        accuracies = self.accuracies(task)
+        if np.isnan(accuracies).any():
+            raise InputError(
+                f"The model's logits on {task.store.name} are not finite. Use float32 precision, "
+                "or train with a lower learning rate."
+            )
+        return accuracies

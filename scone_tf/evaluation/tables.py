@@ -1,0 +1,31 @@
+"""Results as a table for the terminal."""
+
+from scone_tf import console
+from scone_tf.evaluation.results import Row
+
+_STAGE_TITLES = {"pretrain": "pre-trained", "finetune": "fine-tuned"}
+
+
+def _shots(row: Row) -> str:
+    if row.get("shot_range"):
+        return "{}-{}".format(*row["shot_range"])
+    return str(row["shot"] or "varies")
+
+
+def _title(row: Row) -> str:
+    if row.get("max_shot", 1) > 1:
+        return "SCONE"
+    return _STAGE_TITLES.get(row.get("stage", ""), "accuracy")
+
+
+def accuracy_table(rows: list[Row]) -> str:
+    """One line per source and shot, and one column per model."""
+    titles = list(dict.fromkeys(map(_title, rows)))
+    lines: dict[tuple[str, ...], dict[str, str]] = {}
+    for row in rows:
+        task = (row["source"], row["split"], str(row["way"] or "varies"), _shots(row))
+        cells = lines.setdefault((*task, str(row["episodes"])), {})
+        cells[_title(row)] = f"{row['accuracy']:.2f} ± {row['ci95']:.2f}"
+    body = [[*task, *(cells.get(title, "") for title in titles)] for task, cells in lines.items()]
+    table = console.table(["source", "split", "way", "shot", "episodes", *titles], body, 2)
+    return f"Accuracy in percent, with 95% intervals\n{table}"

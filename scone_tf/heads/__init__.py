@@ -1,0 +1,3 @@
+"""Classifiers over features. Importing registers them."""
+
+from scone_tf.heads import centroid  # noqa: F401

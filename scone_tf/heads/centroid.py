@@ -1,0 +1,86 @@
+"""Heads that compare a query with each class's mean."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from keras import ops
+
+from scone_tf.episode import Tensor
+from scone_tf.errors import check_choice, check_number
+from scone_tf.heads.base import Head, membership
+from scone_tf.parts import register
+
+_CALIBRATED_LOGIT = 10.0
+
+
+def class_means(features: Tensor, labels: Tensor) -> Tensor:
+    """[way, size], for features [count, size] and labels [count]."""
+    members = membership(labels)
+    return ops.matmul(ops.transpose(members / ops.sum(members, axis=0)), features)
+
+
+def squared_distances(features: Tensor, means: Tensor) -> Tensor:
+    """[count, way], for features [count, size] and means [way, size]."""
+    # Centring first keeps the expansion from cancelling large, nearly equal terms.
+    centre = ops.stop_gradient(ops.mean(means, axis=0))
+    features, means = features - centre, means - centre
+    lengths = ops.sum(ops.square(features), 1)[:, None] + ops.sum(ops.square(means), 1)
+    return lengths - 2 * ops.matmul(features, ops.transpose(means))
+
+
+def unit_length(vectors: Tensor) -> Tensor:
+    return vectors * ops.rsqrt(ops.maximum(ops.sum(ops.square(vectors), -1, keepdims=True), 1e-12))
+
+
+@register
+class EuclideanHead(Head):
+    """Prototypical Networks: minus the squared distance to each class's mean, times a scale.
+
+    Args:
+        scale: 1 in the paper. 'auto' makes the mean logit -10 when fine-tuning starts; pre-trained
+            features lie so far apart that unscaled logits can undo what pre-training learned.
+    """
+
+    def __init__(self, scale: float | str = 1.0) -> None:
+        super().__init__()
+        if scale != "auto":
+            check_number("scale", scale, 1e-12)
+        self.scale = scale
+
+    def create_weights(self, feature_size: int) -> None:
+        start = 1.0 if self.scale == "auto" else self.scale
+        self.factor = self.new_weight("scale", start, trainable=False)
+
+    def calibrate(self, episodes: Iterable[tuple[Tensor, Tensor, Tensor]]) -> None:
+        if self.scale == "auto":
+            distances = [
+                float(ops.mean(squared_distances(query, class_means(support, labels))))
+                for support, labels, query in episodes
+            ]
+            self.factor.assign(_CALIBRATED_LOGIT / max(float(np.mean(distances)), 1e-6))
+
+    def adapt(self, features: Tensor, labels: Tensor) -> Tensor:
+        return class_means(features, labels)
+
+    def classify(self, state: Tensor, features: Tensor) -> Tensor:
+        return -self.factor.value * squared_distances(features, state)
+
+
+@register
+class CosineHead(Head):
+    """Meta-Baseline: the cosine to each class's mean of raw features, times a scale."""
+
+    def __init__(self, scale: float = 10.0, learn_scale: bool = True) -> None:
+        super().__init__()
+        check_number("scale", scale, 1e-12)
+        check_choice("learn_scale", learn_scale, (True, False))
+        self.scale, self.learn_scale = scale, learn_scale
+
+    def create_weights(self, feature_size: int) -> None:
+        self.factor = self.new_weight("scale", self.scale, trainable=self.learn_scale)
+
+    def adapt(self, features: Tensor, labels: Tensor) -> Tensor:
+        return unit_length(class_means(features, labels))
+
+    def classify(self, state: Tensor, features: Tensor) -> Tensor:
+        return self.factor.value * ops.matmul(unit_length(features), ops.transpose(state))

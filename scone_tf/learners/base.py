@@ -1,0 +1,133 @@
+"""The contracts between learners and the code that trains and evaluates them."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from keras import ops
+
+from scone_tf.episode import Episode, Tensor
+from scone_tf.errors import check_number
+from scone_tf.nn.backbone import Backbone
+from scone_tf.nn.embedding import Embedder, Execution
+from scone_tf.preprocessing import Preprocessing
+
+
+class Objective(NamedTuple):
+    """What one episode or batch contributes to an update. All are float32.
+
+    Attributes:
+        loss: [], the mean cross-entropy of the queries.
+        accuracy: [], from 0 to 1.
+        extra_loss: [], further terms that depend on the data.
+        running_values: New values for `Learner.running_variables`.
+    """
+
+    loss: Tensor
+    accuracy: Tensor
+    extra_loss: Tensor = 0.0
+    running_values: tuple[Tensor, ...] = ()
+
+
+def classification_objective(logits: Tensor, labels: Tensor) -> Objective:
+    """For logits [count, classes] and labels [count]."""
+    chosen = ops.take_along_axis(ops.log_softmax(logits), labels[:, None], axis=1)
+    correct = ops.cast(ops.argmax(logits, axis=1), labels.dtype) == labels
+    return Objective(-ops.mean(chosen), ops.mean(ops.cast(correct, "float32")))
+
+
+class Learner(keras.Model):
+    """A model with an objective. Its constructor takes settings only; `attach` makes the weights."""
+
+    def __init__(self, weight_decay: float) -> None:
+        super().__init__(name="learner", dtype="float32", autocast=False)
+        check_number("weight_decay", weight_decay)
+        self.weight_decay = weight_decay
+        self.built = True
+
+    def attach(self, backbone: Backbone, preprocessing: Preprocessing, seed: int = 0) -> None:
+        """Takes a backbone and creates all weights that are missing."""
+        self.backbone, self.preprocessing = backbone, preprocessing
+        self.set_execution(Execution())
+        rng = np.random.default_rng(seed)
+        if not backbone.weights:
+            backbone.create_weights(self.film_rows, rng)
+        self.create_weights(rng)
+
+    def set_execution(self, execution: Execution) -> None:
+        """Takes effect in functions that are traced afterwards."""
+        self.embedder = Embedder(self.backbone, self.preprocessing, execution)
+
+    @property
+    def film_rows(self) -> int:
+        return 1
+
+    def create_weights(self, rng: np.random.Generator) -> None:
+        """Creates the weights outside the backbone."""
+
+    def objective(self, data: Any) -> Objective:
+        raise NotImplementedError
+
+    def penalty(self) -> Tensor:
+        """The terms that depend on the weights alone. An update adds them once."""
+        kernels = [weight.value for weight in self.trainable_weights if weight.name == "kernel"]
+        return self.weight_decay * sum(ops.sum(ops.square(kernel)) for kernel in kernels)
+
+    def running_variables(self) -> list[keras.Variable]:
+        """Weights that an update sets directly, and not by their gradient."""
+        return []
+
+
+class EpisodicLearner(Learner):
+    """A learner that builds a classifier from a support set."""
+
+    statistics: str  # The batch-norm mode: 'frozen', 'support' or 'batch'.
+
+    def adapt(self, images: Tensor, labels: Tensor, training: bool = False) -> Any:
+        """Maps a support set to a nest of tensors. Nothing of it stays on the model."""
+        raise NotImplementedError
+
+    def classify(self, state: Any, images: Tensor, training: bool = False) -> Tensor:
+        """Maps uint8 images [query, size, size, 3] to logits [query, way]."""
+        raise NotImplementedError
+
+    def call(self, episode: Episode, training: bool = False) -> Tensor:
+        state = self.adapt(episode.support_images, episode.support_labels, training)
+        return self.classify(state, episode.query_images, training)
+
+    def objective(self, data: Episode) -> Objective:
+        return classification_objective(self.call(data, training=True), data.query_labels)
+
+    def baseline(self) -> "EpisodicLearner":
+        """A new learner that shows what the pre-trained backbone achieves on its own."""
+        raise NotImplementedError
+
+    def calibrate(self, episodes: Iterable[Episode]) -> None:
+        """Sets weights that start from data, before the first update."""
+
+    def evaluation_settings(self) -> dict[str, Any]:
+        """The current values of the settings that affect evaluation alone."""
+        return {}
+
+    def evaluation_choices(self) -> list[dict[str, Any]]:
+        """Values of those settings to choose among on validation, after training."""
+        return []
+
+    def choose(self, settings: dict[str, Any]) -> None:
+        """Adopts one of `evaluation_choices`, also in functions that are already traced."""
+
+    def feature_key(self, shots: np.ndarray) -> Hashable | None:
+        """Episodes with the same key give an image the same features. None: never assume so.
+
+        A learner that returns keys also implements `features` and `classify_features`.
+        """
+        return None
+
+    def features(self, images: Tensor, shots: Tensor) -> Tensor:
+        """float32 [count, size], for images of an episode with `shots` [way]."""
+        raise NotImplementedError
+
+    def classify_features(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+        """Logits [query, way], from the `features` of an episode."""
+        raise NotImplementedError

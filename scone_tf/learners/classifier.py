@@ -1,0 +1,72 @@
+"""The ordinary classifier of pre-training, with one linear head per source."""
+
+from collections.abc import Sequence
+
+import keras
+import numpy as np
+from keras import ops
+
+from scone_tf.episode import Batch, Tensor
+from scone_tf.errors import InputError, check_number
+from scone_tf.learners.base import Learner, Objective, classification_objective
+from scone_tf.nn.context import Moments
+from scone_tf.nn.module import Module
+from scone_tf.parts import register
+
+
+class _SourceHeads(Module):
+    """All sources' heads side by side. An image competes only among its own source's classes."""
+
+    def __init__(self, class_counts: Sequence[int], size: int, rng: np.random.Generator) -> None:
+        super().__init__("heads")
+        self._owners = np.repeat(np.arange(len(class_counts), dtype=np.int32), class_counts)
+        self._starts = np.cumsum([0, *class_counts], dtype=np.int32)
+        start = rng.uniform(-1, 1, (size, len(self._owners))) / np.sqrt(size)
+        self.kernel = self.new_weight("kernel", start)
+        self.bias = self.new_weight("bias", np.zeros(len(self._owners)))
+
+    def objective(self, features: Tensor, labels: Tensor, source: Tensor) -> Objective:
+        logits = ops.matmul(features, self.kernel.value) + self.bias.value
+        logits = ops.where(ops.reshape(source, (-1, 1)) == self._owners, logits, -1e30)
+        return classification_objective(logits, labels + ops.take(self._starts, source))
+
+
+@register
+class Classifier(Learner):
+    """Trains a backbone on batches, whose `source` is one number or one per image.
+
+    Args:
+        weight_decay: Times the sum of squares of the kernels.
+        momentum: Of the running statistics, which validation uses during pre-training.
+    """
+
+    def __init__(self, weight_decay: float = 0.0, momentum: float = 0.9) -> None:
+        super().__init__(weight_decay)
+        check_number("momentum", momentum, 0, 1)
+        self.momentum = momentum
+
+    def create_heads(self, class_counts: Sequence[int], seed: int = 0) -> None:
+        """Call after `attach`, with each source's number of training classes."""
+        if self.backbone.film_tables()[0].shape[0] != 1:
+            raise InputError("Pre-training needs an unconditioned backbone.")
+        rng = np.random.default_rng([seed, 1])
+        self.heads = _SourceHeads(class_counts, self.embedder.feature_size, rng)
+
+    def objective(self, data: Batch) -> Objective:
+        features, moments = self.embedder.with_own_moments(data.images, ops.ones([1]), True)
+        values = tuple(
+            self.momentum * variable.value + (1 - self.momentum) * value
+            for variable, value in zip(self.running_variables(), self._flat(moments), strict=True)
+        )
+        objective = self.heads.objective(features, data.labels, data.source)
+        return objective._replace(running_values=values)
+
+    def running_variables(self) -> list[keras.Variable]:
+        return [v for norm in self.backbone.batch_norms() for v in (norm.mean, norm.variance)]
+
+    def measure_statistics(self, images: Tensor) -> list[Tensor]:
+        """One batch's own values of `running_variables`."""
+        return self._flat(self.embedder.with_own_moments(images, ops.ones([1]), False)[1])
+
+    def _flat(self, moments: Moments) -> list[Tensor]:
+        return [value for norm in self.backbone.batch_norms() for value in moments[norm.name]]

@@ -1,0 +1,80 @@
+"""Saved models: an episodic learner, its preprocessing, and where its weights came from."""
+
+import dataclasses
+from pathlib import Path
+
+from scone_tf import files, parts, run_dir, tensor_file
+from scone_tf.errors import InputError
+from scone_tf.learners.base import EpisodicLearner
+from scone_tf.nn import module
+from scone_tf.nn.backbone import Backbone
+from scone_tf.preprocessing import Preprocessing
+
+FORMAT = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """How a model came to be.
+
+    Attributes:
+        name: The run's folder name, or the public weights' address.
+        stage: 'pretrain' or 'finetune'.
+        step: Of that stage.
+        seed: Of the run.
+        trained_on: Source -> the names of the classes that training has seen.
+        unknown_data: Whether the weights have also seen data that we cannot list.
+        running_statistics: Whether batch norm's running statistics fit the weights.
+    """
+
+    name: str
+    stage: str = "pretrain"
+    step: int | None = None
+    seed: int | None = None
+    trained_on: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    unknown_data: bool = False
+    running_statistics: bool = True
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    learner: EpisodicLearner
+    origin: Origin
+
+    def weights_id(self) -> str:
+        return tensor_file.digest(module.snapshot(module.named_weights(self.learner)))
+
+
+def save(path: Path, model: Model) -> None:
+    learner = model.learner
+    description = {
+        "learner": parts.describe(learner),
+        "backbone": parts.describe(learner.backbone),
+        "preprocessing": dataclasses.asdict(learner.preprocessing),
+        "origin": dataclasses.asdict(model.origin),
+    }
+    arrays = module.snapshot(module.named_weights(learner))
+    tensor_file.write(path, "model", FORMAT, arrays, description)
+
+
+def read(path: Path) -> Model:
+    arrays, description = tensor_file.read(path, "model", FORMAT)
+    with files.fields_of(path):
+        learner, backbone = (
+            parts.build(description["learner"]),
+            parts.build(description["backbone"]),
+        )
+        if not isinstance(learner, EpisodicLearner) or not isinstance(backbone, Backbone):
+            raise InputError(f"{path} does not describe a learner and a backbone. Restore it.")
+        learner.attach(backbone, Preprocessing(**description["preprocessing"]))
+        module.assign(module.named_weights(learner), arrays, path)
+        return Model(learner, Origin(**description["origin"]))
+
+
+def load(reference: str, stage: str = "finetune") -> Model:
+    """Opens a run folder, one of its stages' folders, or a model file.
+
+    Args:
+        stage: Which of a run's two models to prefer.
+    """
+    return read(run_dir.find_model(Path(reference).expanduser(), stage))

@@ -1,0 +1,86 @@
+"""From an episode's shots to the weights of the FiLM tables' rows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from keras import ops
+
+from scone_tf.episode import Tensor
+from scone_tf.errors import InputError, check_choice, check_integer, check_number
+from scone_tf.nn.module import DERIVED, Module
+from scone_tf.parts import register
+
+
+def smoothing_kernel(max_shot: int, smoothing: float, decay: str = "squaring") -> np.ndarray:
+    """Spreads each shot over its neighbours (SCONE, Algorithm 1).
+
+    It must be float64: in float32 the paper's 1 - 1e-10 is 1, which would give all shots one row.
+
+    Returns:
+        float64 [max_shot, max_shot]; row k - 1 holds shot k's unnormalised weights.
+    """
+    rows = np.arange(max_shot)
+    distance = np.abs(rows[:, None] - rows)
+    exponent = np.exp2(np.minimum(distance - 1, 1000)) if decay == "squaring" else distance
+    kernel = np.where(distance == 0, 1.0, float(smoothing) ** exponent)
+    return np.where(kernel < 1e-20, 0, kernel)  # Subnormal floats would slow every product.
+
+
+@register
+class ShotConditioning(Module):
+    """One FiLM row per shot, mixed by the episode's smoothed shot distribution.
+
+    Args:
+        max_shot: The number of rows. Greater shots share the last; 1 is plain normalisation.
+        smoothing: The paper's m, in training.
+        eval_smoothing: m in validation and testing; by default as in training.
+        eval_candidates: Values of `eval_smoothing` to choose among, on validation, at the end.
+        decay: At distance d a row weighs m^(2^(d-1)) ('squaring') or m^d ('geometric').
+    """
+
+    def __init__(
+        self,
+        max_shot: int = 1,
+        smoothing: float = 0.0,
+        eval_smoothing: float | None = None,
+        eval_candidates: Sequence[float] = (),
+        decay: str = "squaring",
+    ) -> None:
+        super().__init__("conditioning")
+        check_integer("max_shot", max_shot)
+        check_number("max_shot", max_shot, 1, 2000)
+        check_choice("decay", decay, ("squaring", "geometric"))
+        if not isinstance(eval_candidates, tuple | list):
+            raise InputError(f"`eval_candidates` is {eval_candidates!r}. Give a list of numbers.")
+        self.max_shot, self.smoothing, self.decay = max_shot, smoothing, decay
+        self.eval_smoothing = smoothing if eval_smoothing is None else eval_smoothing
+        self.eval_candidates = tuple(eval_candidates)
+        for value in (smoothing, self.eval_smoothing, *eval_candidates):
+            check_number("smoothing", value, 0, 1)
+
+    def create_weights(self) -> None:
+        self._train_kernel = self._kernel(self.smoothing)
+        # A variable, so that trying another smoothing needs no new trace.
+        self._eval_kernel = self.new_weight(
+            DERIVED + "eval_kernel", self._kernel(self.eval_smoothing), trainable=False
+        )
+
+    def set_eval_smoothing(self, smoothing: float) -> None:
+        check_number("smoothing", smoothing, 0, 1)
+        self.eval_smoothing = smoothing
+        self._eval_kernel.assign(self._kernel(smoothing))
+
+    def key(self, shots: np.ndarray) -> tuple[int, ...]:
+        """Equal for episodes that get the same row weights, whatever the smoothing."""
+        rows = np.sort(np.minimum(shots, self.max_shot))
+        return tuple((rows[:1] if rows[0] == rows[-1] else rows).tolist())
+
+    def call(self, shots: Tensor, training: bool = False) -> Tensor:
+        """Maps each class's shot, int [way], to float32 [max_shot] that sums to 1."""
+        kernel = self._train_kernel if training else self._eval_kernel.value
+        rows = ops.clip(ops.cast(shots, "int32"), 1, self.max_shot) - 1
+        summed = ops.sum(ops.take(kernel, rows, axis=0), axis=0)
+        return summed / ops.sum(summed)
+
+    def _kernel(self, smoothing: float) -> np.ndarray:
+        return smoothing_kernel(self.max_shot, smoothing, self.decay).astype(np.float32)

@@ -1,0 +1,63 @@
+"""A convolution and its normalisation, the unit of every convolutional backbone."""
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from scone_tf.episode import Tensor
+from scone_tf.nn.context import Context
+from scone_tf.nn.module import Module
+from scone_tf.nn.normalization import BatchNorm
+
+
+class ConvNorm(Module):
+    """A bias-free convolution, padded equally on all sides, then conditional batch normalisation.
+
+    Args:
+        stddev: Of the kernel's truncated normal start; by default He's, by fan-out.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        inputs: int,
+        filters: int,
+        size: int,
+        stride: int = 1,
+        stddev: float | None = None,
+    ) -> None:
+        super().__init__(name)
+        self.shape, self.stride, self.stddev = (size, size, inputs, filters), stride, stddev
+        self.norm = BatchNorm(f"{name}.norm", filters)
+
+    def create_weights(self, rows: int, rng: np.random.Generator) -> None:
+        seed = int(rng.integers(2**31))
+        if self.stddev is None:
+            start = keras.initializers.VarianceScaling(2, "fan_out", seed=seed)
+        else:
+            start = keras.initializers.TruncatedNormal(stddev=self.stddev, seed=seed)
+        self.kernel = self.new_weight("kernel", start(tuple(self.shape)))
+        self.norm.create_weights(rows)
+
+    def call(self, x: Tensor, *, context: Context) -> Tensor:
+        # Given moments fold into the kernel, which saves a pass over the activations. But FiLM's
+        # gradient would then need the kernel's, which a frozen kernel otherwise spares.
+        if context.moments is None or (context.training and not self.kernel.trainable):
+            return self.norm(self._convolve(x, self.kernel.value), context=context)
+        scale, shift = self.norm.coefficients(context.rows, *context.moments[self.norm.name])
+        return tf.nn.bias_add(self._convolve(x, self.kernel.value * scale), tf.cast(shift, x.dtype))
+
+    def _convolve(self, x: Tensor, kernel: Tensor) -> Tensor:
+        x, padding = pad_equally(x, self.shape[0], self.stride)
+        return tf.nn.conv2d(x, tf.cast(kernel, x.dtype), self.stride, padding)
+
+
+def pad_equally(x: Tensor, size: int, stride: int) -> tuple[Tensor, str]:
+    """Returns the input and padding mode that put `size // 2` zeros around each image.
+
+    'SAME' costs no copy, but shifts a strided window by a pixel on an even side.
+    """
+    if size == 1 or all((side - 1) % stride == 0 for side in x.shape[1:3]):
+        return x, "SAME"
+    border = [size // 2] * 2
+    return tf.pad(x, [[0, 0], border, border, [0, 0]]), "VALID"

@@ -1,0 +1,30 @@
+"""The tables of scales and offsets that make a normalisation layer conditional."""
+
+import numpy as np
+from keras import ops
+
+from scone_tf.episode import Tensor
+from scone_tf.nn.module import Module
+
+
+class Film(Module):
+    """Holds γ and β, each one float32 [rows, channels] variable."""
+
+    def __init__(self, name: str, channels: int) -> None:
+        super().__init__(name)
+        self.channels = channels
+
+    def create_weights(self, rows: int) -> None:
+        self.gamma = self.new_weight("gamma", np.ones((rows, self.channels)))
+        self.beta = self.new_weight("beta", np.zeros((rows, self.channels)))
+
+    def mix(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the scale and the offset [channels] for row weights [rows]."""
+        # Not a matrix product, which a GPU would round to TensorFloat-32.
+        weights = rows[:, None]
+        return ops.sum(weights * self.gamma.value, 0), ops.sum(weights * self.beta.value, 0)
+
+    def penalty(self, rows: Tensor | None = None) -> Tensor:
+        """‖γ - 1‖² + ‖β‖², of the whole tables or only of what `rows` mixes from them."""
+        gamma, beta = (self.gamma.value, self.beta.value) if rows is None else self.mix(rows)
+        return ops.sum(ops.square(gamma - 1)) + ops.sum(ops.square(beta))

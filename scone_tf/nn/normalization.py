@@ -1,0 +1,71 @@
+"""Conditional batch normalisation, on TensorFlow's fused op."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from scone_tf.episode import Tensor
+from scone_tf.nn.context import Context
+from scone_tf.nn.film import Film
+
+EPSILON = 1e-5  # Meta-Dataset's and PyTorch's. Keras would use 1e-3.
+
+
+def _affine(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    """x * scale + shift per channel, in one pass and with float32 coefficients."""
+    epsilon = 2.0**-10  # The op refuses 0; this and 1 - this are exact.
+    zeros = tf.zeros_like(scale)
+    return tf.compat.v1.nn.fused_batch_norm(
+        x, scale, shift, zeros, zeros + (1 - epsilon), epsilon, is_training=False
+    )[0]
+
+
+@tf.custom_gradient
+def _differentiable_moments(x: Tensor, mean: Tensor, variance: Tensor) -> Any:
+    """The fused op passes no gradient through its moments, and queries depend on them."""
+
+    def gradient(d_mean: Tensor, d_variance: Tensor) -> Any:
+        count = tf.cast(tf.size(x, tf.int64) // x.shape[-1], tf.float32)
+        slope = 2 * d_variance / count
+        return _affine(x, slope, d_mean / count - slope * mean), None, None
+
+    return (tf.identity(mean), tf.identity(variance)), gradient
+
+
+def _masked_moments(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    x, weights = tf.cast(x, tf.float32), mask[:, None] / tf.reduce_sum(mask)
+    mean = tf.reduce_sum(weights * tf.reduce_mean(x, (1, 2)), 0)
+    return mean, tf.reduce_sum(weights * tf.reduce_mean(tf.square(x - mean), (1, 2)), 0)
+
+
+class BatchNorm(Film):
+    """Normalises [count, height, width, channels] with the moments that the context asks for.
+
+    It never changes its running statistics; pre-training does, from the moments that it reports.
+    """
+
+    def create_weights(self, rows: int) -> None:
+        super().create_weights(rows)
+        self.mean = self.new_weight("mean", np.zeros(self.channels), trainable=False)
+        self.variance = self.new_weight("variance", np.ones(self.channels), trainable=False)
+
+    def coefficients(self, rows: Tensor, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+        """The layer as a scale and a shift, each float32 [channels]."""
+        gamma, beta = self.mix(rows)
+        scale = gamma * tf.math.rsqrt(variance + EPSILON)
+        return scale, beta - mean * scale
+
+    def call(self, x: Tensor, *, context: Context) -> Tensor:
+        if context.moments is not None:
+            return _affine(x, *self.coefficients(context.rows, *context.moments[self.name]))
+        if context.mask is not None:
+            context.measured[self.name] = moments = _masked_moments(x, context.mask)
+            return _affine(x, *self.coefficients(context.rows, *moments))
+        gamma, beta = self.mix(context.rows)
+        y, mean, unbiased = tf.compat.v1.nn.fused_batch_norm(x, gamma, beta, epsilon=EPSILON)
+        count = tf.cast(tf.size(x, tf.int64) // self.channels, tf.float32)
+        biased = unbiased * (count - 1) / count
+        moments = _differentiable_moments(x, tf.stop_gradient(mean), tf.stop_gradient(biased))
+        context.measured[self.name] = tuple(moments)
+        return y

@@ -1,0 +1,1 @@
+"""Recipes, and the stages and loop that carry them out."""

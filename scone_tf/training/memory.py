@@ -1,0 +1,66 @@
+"""Makes sure at the start that the largest episode fits the device."""
+
+import dataclasses
+
+import numpy as np
+import tensorflow as tf
+
+from scone_tf.console import log
+from scone_tf.episode import Episode
+from scone_tf.errors import InputError
+from scone_tf.hardware import Hardware
+from scone_tf.learners.base import EpisodicLearner
+from scone_tf.replicas import Replicas
+
+
+def blank_episode(way: int, support: int, query: int, size: int) -> Episode:
+    def labelled(count: int) -> tuple[tf.Tensor, tf.Tensor]:
+        labels = np.sort(np.arange(count, dtype=np.int32) % way)
+        return tf.zeros([count, size, size, 3], tf.uint8), tf.constant(labels)
+
+    records = (tf.zeros([count], tf.int32) for count in (support, query))
+    return Episode(*labelled(support), *labelled(query), tf.range(way), *records, tf.constant(0))
+
+
+def _try_gradients(learner: EpisodicLearner, episode: Episode) -> None:
+    @tf.function(autograph=False)
+    def gradient_norm(episode: Episode) -> tf.Tensor:
+        with tf.GradientTape() as tape:
+            loss = learner.objective(episode).loss
+        return tf.linalg.global_norm(tape.gradient(loss, learner.trainable_weights))
+
+    gradient_norm(episode).numpy()
+
+
+def fit_to_memory(
+    learner: EpisodicLearner,
+    hardware: Hardware,
+    replicas: Replicas,
+    largest: tuple[int, int, int],
+    trial: bool | None = None,
+) -> None:
+    """Sets the learner's execution for episodes of up to `largest`: (way, support, query).
+
+    Args:
+        trial: Run that episode, keeping fewer activations until it fits. By default on a GPU only:
+            a CPU that runs out of memory gets its process killed, with nothing to catch.
+    """
+    images = largest[1] + largest[2]
+    execution = hardware.execution(learner.embedder, replicas, images)
+    learner.set_execution(execution)
+    while replicas.on_gpu if trial is None else trial:
+        try:
+            _try_gradients(learner, blank_episode(*largest, learner.preprocessing.image_size))
+            break
+        except tf.errors.ResourceExhaustedError:
+            taped = (execution.taped_images or images) // 2
+            if taped < 4:
+                raise InputError(
+                    f"The largest episode ({images} images) does not fit the device. Lower "
+                    "`EpisodeConfig.max_support` or `image_size`, or use frozen statistics."
+                ) from None
+            chunk = min(execution.chunk_size, 1 << taped.bit_length() - 1)
+            execution = dataclasses.replace(execution, taped_images=taped, chunk_size=chunk)
+            learner.set_execution(execution)
+    beyond = f"; beyond {execution.taped_images}, activations are recomputed to save memory"
+    log.info("Episodes have up to %d images%s.", images, beyond if execution.taped_images else "")

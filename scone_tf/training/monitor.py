@@ -1,0 +1,150 @@
+"""What a stage shows while it runs: the progress bar and TensorBoard."""
+
+import contextlib
+import textwrap
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from scone_tf import console
+from scone_tf.episode import Episode
+from scone_tf.nn.backbone import Backbone
+from scone_tf.training.step import Outcome
+
+_SHOWN_SHOTS = (1, 2, 5, 10, 20, 40, 100, 200)
+
+
+class Monitor:
+    """Collects outcomes without reading them, so that the host waits for a device only in `flush`.
+
+    Args:
+        probe: Gives further scalars at each flush.
+        profile: Capture TensorBoard's profile for this many steps, after the first ten.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        writes: bool,
+        probe: Callable[[], Mapping[str, float]] = dict,
+        profile: int = 0,
+    ) -> None:
+        self._folder, self._probe = folder, probe
+        self._profiled = range(10, 10 + profile if writes else 0)
+        self._writer = tf.summary.create_noop_writer()
+        if writes:
+            folder.mkdir(parents=True, exist_ok=True)
+            self._writer = tf.summary.create_file_writer(str(folder))
+        self._outcomes: list[Outcome] = []
+        self._busy = self._waited = 0.0
+        self._steps_taken = 0
+
+    @contextlib.contextmanager
+    def running(self, title: str, step: int, steps: int) -> Iterator[None]:
+        with console.progress(title, steps, "step", initial=step) as self._bar:
+            try:
+                yield
+            finally:
+                if self._steps_taken - 1 in self._profiled[:-1]:
+                    tf.profiler.experimental.stop()
+                self._writer.flush()
+
+    @contextlib.contextmanager
+    def stepping(self) -> Iterator[None]:
+        """Surrounds one update."""
+        if self._steps_taken in self._profiled[:1]:
+            tf.profiler.experimental.start(str(self._folder))
+        start = time.perf_counter()
+        with tf.profiler.experimental.Trace("train", step_num=self._steps_taken, _r=1):
+            yield
+        self._busy += time.perf_counter() - start
+        if self._steps_taken in self._profiled[-1:]:
+            tf.profiler.experimental.stop()
+        self._steps_taken += 1
+        self._bar.update()
+
+    def timed_next(self, elements: Iterator[object]) -> object:
+        start = time.perf_counter()
+        element = next(elements)
+        self._waited += time.perf_counter() - start
+        return element
+
+    def record(self, outcome: Outcome) -> None:
+        self._outcomes.append(outcome)
+
+    def flush(self, step: int, **scalars: float) -> None:
+        """Writes the averages since the last flush."""
+        if not self._outcomes:
+            return
+        start = time.perf_counter()
+        losses, accuracies, images = np.array([[float(x) for x in row] for row in self._outcomes]).T
+        busy = self._busy + time.perf_counter() - start
+        finite = np.isfinite(losses)
+        loss, accuracy = losses[finite].mean() if finite.any() else np.nan, 100 * accuracies.mean()
+        speed = images.sum() / busy
+        self._bar.set_postfix_str(f"loss {loss:.3f}, {accuracy:.0f}%, {speed:.0f} images/s", False)
+        self.scalars(
+            step,
+            {
+                "train/loss": loss,
+                "train/accuracy": accuracy,
+                **{f"train/{name}": value for name, value in scalars.items()},
+                "speed/images_per_second": speed,
+                "speed/input_wait_percent": 100 * self._waited / busy,
+                **self._probe(),
+            },
+        )
+        self._outcomes, self._busy, self._waited = [], 0.0, 0.0
+
+    def scalars(self, step: int, values: Mapping[str, float]) -> None:
+        with self._writer.as_default(step):
+            for tag, value in values.items():
+                tf.summary.scalar(console.printable(tag), value)
+        self._writer.flush()
+
+    def configuration(self, text: str) -> None:
+        with self._writer.as_default(0):
+            # Indented as a code block, or TensorBoard would read it as Markdown.
+            tf.summary.text("configuration", textwrap.indent(text, "    "))
+
+    def episode(self, episode: Episode) -> None:
+        with self._writer.as_default(0):
+            tf.summary.image("episode", episode_picture(episode)[None])
+
+
+def episode_picture(
+    episode: Episode, classes: int = 10, support: int = 10, query: int = 5
+) -> np.ndarray:
+    """uint8 [height, width, 3]: a row per class, with support images, a gap, then queries."""
+    cell = episode.support_images.shape[1] + 2
+    rows = min(classes, len(episode.class_ids))
+    picture = np.full((rows * cell, (support + 1 + query) * cell, 3), 255, np.uint8)
+    for images, labels, first, most in (
+        (np.asarray(episode.support_images), np.asarray(episode.support_labels), 0, support),
+        (np.asarray(episode.query_images), np.asarray(episode.query_labels), support + 1, query),
+    ):
+        for row in range(rows):
+            for column, image in enumerate(images[labels == row][:most], first):
+                top, left = row * cell + 1, column * cell + 1
+                picture[top : top + cell - 2, left : left + cell - 2] = image
+    return picture
+
+
+def film_drift(backbone: Backbone) -> Callable[[], dict[str, float]]:
+    """A probe of how far the FiLM rows are from where they are now, over all layers."""
+
+    def rows() -> np.ndarray:
+        return np.concatenate([table.numpy() for table in backbone.film_tables()], axis=1)
+
+    start = rows()
+
+    def probe() -> dict[str, float]:
+        distances = np.linalg.norm((rows() - start).astype(np.float64), axis=1)
+        shown = {shot for shot in (*_SHOWN_SHOTS, len(start)) if shot <= len(start) > 1}
+        by_shot = {f"film/distance_shot_{shot:03}": distances[shot - 1] for shot in sorted(shown)}
+        return {"film/distance": distances.mean(), **by_shot}
+
+    return probe

@@ -1,0 +1,164 @@
+"""Everything that defines a run, as plain data. Gin fills these in."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from scone_tf.data.augmentation import Augmentation
+from scone_tf.data.episode_config import EpisodeConfig
+from scone_tf.errors import InputError, check_choice, check_integer, check_number
+from scone_tf.hardware import Hardware
+from scone_tf.learners.base import EpisodicLearner
+from scone_tf.learners.classifier import Classifier
+from scone_tf.nn.backbone import Backbone
+from scone_tf.preprocessing import Preprocessing
+
+
+def _check_types(owner: Any, **types: Any) -> None:
+    for name, expected in types.items():
+        if not isinstance(value := getattr(owner, name), expected):
+            raise InputError(
+                f"`{type(owner).__name__}.{name}` is {value!r}, which is not of the right kind. "
+                "Bind it as the recipes do: an object is written @Name(), with the parentheses."
+            )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Stage:
+    """Adam, with a rate that is multiplied by `decay_rate` every `decay_every` steps."""
+
+    steps: int
+    learning_rate: float = 1e-3
+    decay_rate: float = 1.0
+    decay_every: int = 1000
+    augmentation: Augmentation | None = None
+
+    def __post_init__(self) -> None:
+        check_integer("steps", self.steps, 0)
+        check_number("learning_rate", self.learning_rate)
+        check_number("decay_rate", self.decay_rate, 0, 1)
+        check_integer("decay_every", self.decay_every)
+        _check_types(self, augmentation=Augmentation | None)
+
+    def rate(self, step: int) -> float:
+        return self.learning_rate * self.decay_rate ** (step // self.decay_every)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Pretraining(Stage):
+    """Ordinary classification of the training classes.
+
+    Attributes:
+        batch_size: Images per update, over all replicas.
+        draws_per_batch: A batch consists of this many equal parts, each from one drawn source.
+        source_weights: How often a source is drawn, relative to the 1 of those not named.
+        statistics_batches: For estimating batch norm's running statistics anew at the end.
+    """
+
+    classifier: Classifier
+    batch_size: int = 256
+    draws_per_batch: int = 1
+    source_weights: Mapping[str, float] | None = None
+    statistics_batches: int = 30
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("batch_size", "draws_per_batch", "statistics_batches"):
+            check_integer(name, getattr(self, name))
+        _check_types(self, classifier=Classifier, source_weights=Mapping | None)
+        for weight in (self.source_weights or {}).values():
+            check_number("source_weights", weight, 1e-9)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Finetuning(Stage):
+    """Episodic training.
+
+    Attributes:
+        episodes_per_update: A multiple of the number of replicas; by default one each.
+        film_rate_multiplier: The FiLM tables' rate over the other weights'.
+        curve_smoothing: Of the validation curve whose peak chooses the checkpoint.
+    """
+
+    episodes_per_update: int | None = None
+    film_rate_multiplier: float = 1.0
+    curve_smoothing: float = 0.6
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.episodes_per_update is not None:
+            check_integer("episodes_per_update", self.episodes_per_update)
+        check_number("film_rate_multiplier", self.film_rate_multiplier)
+        check_number("curve_smoothing", self.curve_smoothing, 0, 0.999)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """A whole run: pre-training, fine-tuning, the choices on validation, and the test.
+
+    Attributes:
+        valid_sources: By default, the training sources that have a validation split.
+        test_sources: By default, the training sources that have a test split.
+        valid_episodes: Per source, as is `test_episodes`.
+        test_shots: If given, one test for each, in place of `test_config`'s shot.
+        test_pretrained: Also test the model as it was before fine-tuning.
+        test_seed: Of the test episodes; by default `seed`.
+        init_from: A model that replaces pre-training, `backbone` and `preprocessing`.
+        init_image_size: Replaces that model's image size.
+        generate_glyphs: Draw the source `glyphs` into the run folder.
+    """
+
+    backbone: Backbone
+    learner: EpisodicLearner
+    preprocessing: Preprocessing
+    pretraining: Pretraining
+    finetuning: Finetuning
+    hardware: Hardware
+    train_config: EpisodeConfig
+    valid_config: EpisodeConfig
+    test_config: EpisodeConfig
+    train_sources: Sequence[str]
+    valid_sources: Sequence[str] | None = None
+    test_sources: Sequence[str] | None = None
+    valid_episodes: int = 600
+    test_episodes: int = 600
+    test_shots: Sequence[int] = ()
+    test_pretrained: bool = True
+    validate_every: int = 2000
+    checkpoint_every: int = 500
+    log_every: int = 20
+    seed: int = 0
+    test_seed: int | None = None
+    init_from: str | None = None
+    init_image_size: int | None = None
+    generate_glyphs: bool = False
+
+    def __post_init__(self) -> None:
+        _check_types(
+            self, backbone=Backbone, learner=EpisodicLearner, preprocessing=Preprocessing,
+            pretraining=Pretraining, finetuning=Finetuning, hardware=Hardware,
+            train_config=EpisodeConfig, valid_config=EpisodeConfig, test_config=EpisodeConfig,
+            init_from=str | None,
+        )  # fmt: skip
+        for name in ("valid_episodes", "test_episodes", "validate_every", "checkpoint_every"):
+            check_integer(name, getattr(self, name))
+        check_integer("log_every", self.log_every)
+        check_integer("seed", self.seed, 0)
+        if self.test_seed is not None:
+            check_integer("test_seed", self.test_seed, 0)
+        check_choice("test_pretrained", self.test_pretrained, (True, False))
+        if not isinstance(self.test_shots, list | tuple):
+            object.__setattr__(self, "test_shots", (self.test_shots,))
+        for name in ("train_sources", "valid_sources", "test_sources"):
+            sources = getattr(self, name)
+            if sources is None and name != "train_sources":
+                continue
+            if not isinstance(sources, list | tuple) or {type(item) for item in sources} != {str}:
+                raise InputError(f"`{name}` is {sources!r}. Give a list of one or more names.")
+            object.__setattr__(self, name, tuple(dict.fromkeys(sources)))
+
+    @property
+    def steps(self) -> dict[str, int]:
+        """The steps that each stage will really take."""
+        pretrain = 0 if self.init_from else self.pretraining.steps
+        return {"pretrain": pretrain, "finetune": self.finetuning.steps}

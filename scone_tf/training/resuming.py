@@ -1,0 +1,37 @@
+"""Decides whether a command continues the run that is in its folder."""
+
+from pathlib import Path
+
+from scone_tf.errors import InputError
+from scone_tf.run_dir import STAGES, Manifest
+
+_STEPS = {"pretrain_steps", "finetune_steps", "Pretraining.steps", "Finetuning.steps"}
+# These trade speed for memory, and a run that ran out of memory must be able to change them.
+_FREE = {f"Hardware.{name}" for name in ("memory_gib", "chunk_size", "image_cache_gib", "xla")}
+
+
+def check_continues(folder: Path, old: Manifest, new: Manifest) -> None:
+    """Raises, with the differences, unless `new` is `old` with as many steps or more."""
+    # A name on one side only belongs to a part that differs, or to another release's defaults.
+    names = sorted(old.settings.keys() & new.settings.keys() - _STEPS - _FREE)
+    changes = [
+        f"{name}: {old.settings[name]} -> {new.settings[name]}"
+        for name in names
+        if old.settings[name] != new.settings[name]
+    ]
+    changes += [
+        f"{stage}_steps: {old.steps[stage]} -> {new.steps[stage]} (steps can only grow)"
+        for stage in STAGES
+        if new.steps[stage] < old.steps[stage]
+    ]
+    changes += [
+        f"the records of {source}: their classes, splits or counts differ"
+        for source in sorted(old.sources.keys() & new.sources.keys())
+        if old.sources[source] != new.sources[source]
+    ]
+    if changes:
+        raise InputError(
+            f"{folder} holds a run with another configuration:\n  "
+            + "\n  ".join(changes)
+            + "\nUndo the changes to continue that run, or choose a new --run_dir."
+        )

@@ -1,0 +1,198 @@
+"""Carries out a recipe in a run folder, from wherever that run has got to."""
+
+import contextlib
+import dataclasses
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+from scone_tf import files, hardware, model_store, parts
+from scone_tf.console import log
+from scone_tf.data import glyphs, pipeline
+from scone_tf.data.spec import SPEC_FILE
+from scone_tf.data.store import ClassStore
+from scone_tf.errors import InputError
+from scone_tf.evaluation import testing
+from scone_tf.evaluation.results import Row, read_results, write_results
+from scone_tf.evaluation.scoring import Evaluator
+from scone_tf.model_store import Model, Origin
+from scone_tf.nn import module
+from scone_tf.replicas import Replicas
+from scone_tf.run_dir import Manifest, RunDir
+from scone_tf.training.recipe import Recipe
+from scone_tf.training.resuming import check_continues
+from scone_tf.training.run_data import RunData
+from scone_tf.training.stages import Stages
+
+
+@dataclasses.dataclass(frozen=True)
+class Configured:
+    """A recipe, with its operative configuration as gin text and as name -> value."""
+
+    recipe: Recipe
+    text: str
+    settings: Mapping[str, str]
+
+
+def run(
+    configured: Configured,
+    folder: Path,
+    records_root: Path | None,
+    replicas: Replicas,
+    profile_steps: int = 0,
+) -> list[Row]:
+    """Checks everything, runs the stages that are left, and returns the test results."""
+    recipe, run_dir = configured.recipe, RunDir(folder)
+    manifest = Manifest(dict(configured.settings), recipe.steps)
+    if old := run_dir.read_manifest():
+        check_continues(folder, old, manifest)
+        if old.finished and old.steps == manifest.steps and run_dir.results.exists():
+            log.info("The run in %s has finished.", folder)
+            return read_results(run_dir.results)
+    _check_divisions(recipe, replicas.count)
+
+    with run_dir.claimed() if replicas.is_chief else contextlib.nullcontext():
+        old = run_dir.read_manifest()  # Again, now that no other process can write it.
+        longer = old is not None and old.steps["pretrain"] < manifest.steps["pretrain"]
+        pretrained = run_dir.pretrain.model.exists() and not longer
+        model = _first_model(recipe, run_dir, replicas, pretrained)
+        estimates = not model.origin.running_statistics and recipe.learner.statistics == "frozen"
+        trains = any(recipe.steps.values()) or estimates or not recipe.init_from
+        data = RunData(recipe, records_root, trains, _generated(recipe, run_dir, replicas))
+        manifest.sources = {name: store.spec.fingerprint() for name, store in data.stores.items()}
+        if old:
+            check_continues(folder, old, manifest)
+        cache_bytes = int(recipe.hardware.image_cache_gib * hardware.GIB)
+        reader = pipeline.Reader(model.learner.preprocessing, cache_bytes)
+        stages = Stages(recipe, configured.text, run_dir, data, reader, replicas, profile_steps)
+        _check_datasets(stages)
+
+        replicas.sum_over_workers()  # Every worker has read the folder before the chief changes it.
+        if replicas.is_chief:
+            if longer:
+                run_dir.supersede_finetuning()
+            run_dir.write_manifest(manifest)
+            files.write_text(run_dir.config, configured.text)
+        _introduce(stages, model)
+
+        if not pretrained:
+            if not recipe.init_from:
+                model = stages.pretrain(model)
+            elif estimates:
+                model = stages.estimate_statistics(model, recipe.pretraining.statistics_batches)
+            if replicas.is_chief:
+                run_dir.pretrain.path.mkdir(exist_ok=True)
+                model_store.save(run_dir.pretrain.model, model)
+        models = [model]
+        if recipe.finetuning.steps:
+            tuned = stages.finetune(model)
+            if replicas.is_chief:
+                model_store.save(run_dir.finetune.model, tuned)
+            models = [model, tuned] if recipe.test_pretrained else [tuned]
+        rows = _test(stages, models)
+        if replicas.is_chief:
+            write_results(run_dir.results, rows)
+            run_dir.write_manifest(dataclasses.replace(manifest, finished=True))
+            run_dir.unfinished_results.unlink(missing_ok=True)
+        return rows
+
+
+def _check_divisions(recipe: Recipe, replicas: int) -> None:
+    per_update, stage = recipe.finetuning.episodes_per_update, recipe.pretraining
+    if per_update and per_update % replicas:
+        raise InputError(
+            f"`episodes_per_update` is {per_update}. Use a multiple of the {replicas} replicas."
+        )
+    if recipe.steps["pretrain"] and stage.batch_size % (stage.draws_per_batch * replicas):
+        raise InputError(
+            f"`batch_size` is {stage.batch_size}. Use a multiple of `draws_per_batch` times the "
+            f"replicas, which is {stage.draws_per_batch * replicas}."
+        )
+
+
+def _generated(recipe: Recipe, run_dir: RunDir, replicas: Replicas) -> list[ClassStore]:
+    if not recipe.generate_glyphs:
+        return []
+    folder = run_dir.generated_records / glyphs.NAME
+    if replicas.is_chief and not (folder / SPEC_FILE).exists():
+        log.info("Drawing invented characters into %s.", folder)
+        glyphs.write_glyphs(folder)
+    replicas.sum_over_workers()
+    return [ClassStore(folder)]
+
+
+def _first_model(recipe: Recipe, run_dir: RunDir, replicas: Replicas, pretrained: bool) -> Model:
+    """The run's own pre-trained model, else the one to start from, else an untrained one."""
+    with replicas.scope():
+        if pretrained:
+            model = model_store.read(run_dir.pretrain.model)
+        elif recipe.init_from:
+            model = _adopt(recipe, model_store.load(recipe.init_from, stage="pretrain"))
+        else:
+            learner = recipe.learner.baseline()
+            learner.attach(parts.copy(recipe.backbone), recipe.preprocessing, recipe.seed)
+            model = Model(learner, Origin(run_dir.name, step=0, seed=recipe.seed))
+    model.learner.set_execution(recipe.hardware.execution(model.learner.embedder, replicas))
+    return model
+
+
+def _adopt(recipe: Recipe, source: Model) -> Model:
+    """Puts the recipe's head on another model's backbone."""
+    preprocessing = source.learner.preprocessing
+    if recipe.init_image_size:
+        preprocessing = dataclasses.replace(preprocessing, image_size=recipe.init_image_size)
+    conditioned = source.learner.film_rows > 1
+    learner = parts.copy(recipe.learner) if conditioned else recipe.learner.baseline()
+    learner.attach(parts.copy(source.learner.backbone), preprocessing, recipe.seed)
+    weights = module.snapshot(module.named_weights(source.learner.backbone))
+    learner.backbone.start_from(weights, recipe.init_from)
+    if conditioned and not source.origin.running_statistics and learner.statistics == "frozen":
+        raise InputError(
+            f"{recipe.init_from} was fine-tuned without running statistics. Start from its "
+            "pre-trained model, or set MetricLearner.statistics = 'support'."
+        )
+    return Model(learner, dataclasses.replace(source.origin, stage="pretrain"))
+
+
+def _check_datasets(stages: Stages) -> None:
+    """Meets now the mistakes that would otherwise wait for the end of pre-training."""
+    if stages.recipe.finetuning.steps:
+        stages.data.episodes(stages.reader)(pipeline.counter(0, 1))
+    if stages.recipe.steps["pretrain"]:
+        stages.data.training_batches(stages.reader, stages.replicas.count)(pipeline.counter(0, 1))
+
+
+def _introduce(stages: Stages, model: Model) -> None:
+    learner = model.learner
+    precision = learner.embedder.execution.precision
+    log.info("Device: %s. Precision: %s.", hardware.describe(stages.replicas), precision)
+    log.info(
+        "%s at %d px%s, with %s statistics.",
+        type(learner.backbone).__name__,
+        learner.preprocessing.image_size,
+        f" from {stages.recipe.init_from}" if stages.recipe.init_from else "",
+        learner.statistics,
+    )
+    stages.data.log_summary()
+    if stages.recipe.init_from:
+        testing.warn_of_overlap(model.origin, stages.data.test_tasks)
+    log.info("Watch it with: tensorboard --logdir %s", shlex.quote(str(stages.run_dir.path)))
+
+
+def _test(stages: Stages, models: list[Model]) -> list[Row]:
+    """Tests each model on the same episodes, reusing the rows that an earlier attempt finished."""
+    run_dir, rows = stages.run_dir, []
+    paths = (run_dir.unfinished_results, run_dir.results)
+    earlier = [row for path in paths if path.exists() for row in read_results(path)]
+    stages.replicas.sum_over_workers()
+    log.info("Testing.")
+    for model in models:
+        evaluator = Evaluator(model.learner, stages.reader, stages.replicas)
+        for task in stages.data.test_tasks:
+            description = testing.describe_test(model, task)
+            known = next((row for row in earlier if description.items() <= row.items()), None)
+            rows.append(known or testing.run_test(evaluator, task, description))
+            if stages.replicas.is_chief and not known:
+                earlier.append(rows[-1])
+                write_results(run_dir.unfinished_results, earlier)
+    return rows

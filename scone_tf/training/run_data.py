@@ -1,0 +1,135 @@
+"""A run's sources and samplers. Constructing them checks every split before any training."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import tensorflow as tf
+
+from scone_tf.data import pipeline
+from scone_tf.data.sampling import BatchSampler, EpisodeSampler
+from scone_tf.data.store import ClassStore, open_sources
+from scone_tf.episode import Batch
+from scone_tf.errors import InputError
+from scone_tf.evaluation.testing import log_sampling, make_tasks
+from scone_tf.training.recipe import Recipe
+
+Data = Callable[[tf.data.Dataset], tf.data.Dataset]
+
+
+class RunData:
+    """Opens only what the run will use.
+
+    Args:
+        trains: Whether any stage needs the training split.
+        generated: Stores that do not come from `root`.
+    """
+
+    def __init__(
+        self, recipe: Recipe, root: Path | None, trains: bool, generated: Sequence[ClassStore] = ()
+    ) -> None:
+        self._recipe = recipe
+        validates = any(recipe.steps.values())
+        names = [*(recipe.test_sources or recipe.train_sources)]
+        names += recipe.train_sources if trains else ()
+        names += (recipe.valid_sources or recipe.train_sources) if validates else ()
+        self.stores = {store.name: store for store in generated}
+        if wanted := [name for name in names if name not in self.stores]:
+            if root is None:
+                raise InputError(
+                    "This recipe needs records. Pass --records_root_dir or set $RECORDS."
+                )
+            self.stores |= open_sources(root, wanted)
+
+        self.train_stores = [self.stores[name] for name in recipe.train_sources] if trains else []
+        self._batch_samplers(1)
+        self.train_samplers = [
+            EpisodeSampler(store.name, store.spec, "train", recipe.train_config, recipe.seed)
+            for store in (self.train_stores if recipe.steps["finetune"] else ())
+        ]
+        valid = self._with_split("valid", recipe.valid_sources) if validates else []
+        self.valid_tasks = make_tasks(
+            valid, "valid", recipe.valid_config, recipe.valid_episodes, recipe.seed
+        )
+        self.test_tasks = make_tasks(
+            self._with_split("test", recipe.test_sources),
+            "test",
+            recipe.test_config,
+            recipe.test_episodes,
+            recipe.seed if recipe.test_seed is None else recipe.test_seed,
+            recipe.test_shots,
+        )
+
+    def log_summary(self) -> None:
+        log_sampling(
+            [*self.train_samplers, *(t.sampler for t in self.valid_tasks + self.test_tasks)]
+        )
+
+    def training_classes(self) -> dict[str, list[str]]:
+        return {
+            store.name: [store.spec.class_names[i] for i in store.spec.classes("train")]
+            for store in self.train_stores
+        }
+
+    def largest_episode(self) -> tuple[int, int, int]:
+        """The way, support images and query images of the largest training episode."""
+        sizes = [sampler.largest_episode() for sampler in self.train_samplers]
+        return max(sizes, key=lambda size: size[1] + size[2])
+
+    def episodes(self, reader: pipeline.Reader) -> Data:
+        augmentation = self._recipe.finetuning.augmentation
+        return functools.partial(
+            reader.episodes, self.train_stores, self.train_samplers, augmentation=augmentation
+        )
+
+    def training_batches(self, reader: pipeline.Reader, replicas: int) -> Data:
+        stage = self._recipe.pretraining
+        return self._batches(reader, stage.draws_per_batch, replicas, augment=True)
+
+    def statistics_batches(self, reader: pipeline.Reader) -> Data:
+        """Batches as frozen statistics will meet them: sources mixed, and no augmentation."""
+        return self._batches(reader, math.gcd(self._recipe.pretraining.batch_size, 32), 1, False)
+
+    def _batches(self, reader: pipeline.Reader, draws: int, replicas: int, augment: bool) -> Data:
+        stage = self._recipe.pretraining
+        samplers = self._batch_samplers(stage.batch_size // draws)
+        weights = [(stage.source_weights or {}).get(store.name, 1) for store in self.train_stores]
+        augmentation = stage.augmentation if augment else None
+
+        def parts(number: tf.Tensor) -> tf.data.Dataset:
+            first = number // replicas * draws * replicas + number % replicas
+            return tf.data.Dataset.range(first, first + draws * replicas, replicas)
+
+        def joined(batch: Batch) -> Batch:
+            source = tf.broadcast_to(batch.source[:, None], tf.shape(batch.labels))
+            merged = (tf.reshape(x, [-1, *x.shape[2:]]) for x in batch._replace(source=source))
+            return Batch(*merged)
+
+        def make(numbers: tf.data.Dataset) -> tf.data.Dataset:
+            drawn = reader.batches(
+                self.train_stores,
+                samplers,
+                numbers.flat_map(parts),
+                augmentation,
+                weights,
+                replicas,
+            )
+            return drawn.batch(draws).map(joined).prefetch(1)
+
+        return make
+
+    def _batch_samplers(self, size: int) -> list[BatchSampler]:
+        seed = self._recipe.seed
+        return [BatchSampler(s.name, s.spec, "train", size, seed) for s in self.train_stores]
+
+    def _with_split(self, split: str, names: Sequence[str] | None) -> list[ClassStore]:
+        if names:
+            return [self.stores[name] for name in names]
+        stores = [self.stores[name] for name in self._recipe.train_sources]
+        if not (stores := [store for store in stores if store.spec.classes(split)]):
+            raise InputError(
+                f"No training source has a {split} split. Name sources that do with "
+                f"--{split}_sources, or convert with other split sizes."
+            )
+        return stores

@@ -1,0 +1,134 @@
+"""One update: gradients of several episodes on several replicas, averaged and applied."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from scone_tf.episode import Tensor
+from scone_tf.learners.base import Learner
+from scone_tf.nn.module import named_weights
+from scone_tf.replicas import Replicas
+from scone_tf.training.optimizer import Adam, LossScale, set_local
+
+
+class _Sums(NamedTuple):
+    """Sums over episodes, all float32. Gradients are still multiplied by the loss scale."""
+
+    episodes: Tensor
+    images: Tensor
+    loss: Tensor
+    accuracy: Tensor
+    gradients: list[Tensor]
+    running_values: list[Tensor]
+
+
+class Outcome(NamedTuple):
+    """Scalars that stay on the device until someone looks."""
+
+    loss: Tensor
+    accuracy: Tensor
+    images: Tensor
+
+
+def _count_images(data: Any) -> Tensor:
+    counts = [tf.shape(part)[0] for part in tf.nest.flatten(data) if part.dtype == tf.uint8]
+    return tf.cast(tf.add_n(counts), tf.float32)
+
+
+class Step:
+    """Owns the optimiser and the traced functions. Each is traced once, whatever the episodes.
+
+    Attributes:
+        variables: All that a checkpoint must hold, by name.
+        skipped: Counts the updates that were left out for a non-finite loss or gradient.
+        skipped_in_a_row: Counts those since the last good one.
+    """
+
+    def __init__(
+        self, learner: Learner, replicas: Replicas, film_rate_multiplier: float = 1
+    ) -> None:
+        self._learner, self._replicas = learner, replicas
+        self._weights = learner.trainable_weights
+        tables = {table.path for table in learner.backbone.film_tables()}
+        multipliers = [film_rate_multiplier if w.path in tables else 1.0 for w in self._weights]
+        with replicas.scope():
+            self._adam = Adam(self._weights, multipliers)
+            self._loss_scale = LossScale(learner.embedder.execution.precision == "mixed_float16")
+            self.skipped = tf.Variable(0, dtype=tf.int64, trainable=False)
+            self.skipped_in_a_row = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self.variables = {
+            **named_weights(learner),
+            **self._adam.variables,
+            **self._loss_scale.variables,
+            "skipped/total": self.skipped,
+            "skipped/in_a_row": self.skipped_in_a_row,
+        }
+        self.gradients: Any = None
+        self._add = self._replicated(lambda *sums: tf.nest.map_structure(tf.add, *sums))
+        self._apply = self._replicated(self._apply_sums)
+
+    def prepare(self, element_spec: Any) -> None:
+        """Fixes the signature, from a dataset whose episodes have unknown sizes."""
+        self.gradients = self._replicated(self._gradients, [element_spec])
+
+    def __call__(self, elements: Iterable[Any], rate: float) -> Outcome:
+        """Updates the weights from per-replica episodes or batches, taken one after another."""
+        sums = None
+        for element in elements:
+            new = self.gradients(element)
+            sums = new if sums is None else self._add(sums, new)
+        return self._replicas.first_local(self._apply(sums, tf.constant(rate, tf.float32)))
+
+    def loss_scale_is_settled(self) -> bool:
+        """False while skipped updates may only mean that float16's loss scale is too high."""
+        return float(self._loss_scale.value()) == 1
+
+    def _replicated(self, function: Callable[..., Any], signature: Any = None) -> Any:
+        function = tf.autograph.experimental.do_not_convert(function)
+
+        def run(*arguments: Any) -> Any:
+            return self._replicas.strategy.run(function, arguments)
+
+        return tf.function(run, input_signature=signature, autograph=False)
+
+    def _differentiate(
+        self, function: Callable[[], tuple[Tensor, Any]]
+    ) -> tuple[list[Tensor], Any]:
+        values = [weight.value for weight in self._weights]
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(values)
+            total, rest = function()
+            total = tf.convert_to_tensor(total, tf.float32)
+        gradients = tape.gradient(total, values, unconnected_gradients="zero")
+        return [tf.convert_to_tensor(gradient) for gradient in gradients], rest
+
+    def _gradients(self, data: Any) -> _Sums:
+        def scaled_loss() -> tuple[Tensor, Any]:
+            objective = self._learner.objective(data)
+            return (objective.loss + objective.extra_loss) * self._loss_scale.value(), objective
+
+        gradients, objective = self._differentiate(scaled_loss)
+        scalars = (tf.constant(1.0), _count_images(data), objective.loss, objective.accuracy)
+        return _Sums(*scalars, gradients, list(objective.running_values))
+
+    def _apply_sums(self, sums: _Sums, rate: Tensor) -> Outcome:
+        # Reduced before the check, so that one replica's overflow makes all of them skip.
+        if self._replicas.count > 1:
+            sums = tf.distribute.get_replica_context().all_reduce("SUM", sums)
+        penalties, _ = self._differentiate(lambda: (self._learner.penalty(), None))
+        factor = 1 / (sums.episodes * self._loss_scale.value())
+        gradients = [g * factor + p for g, p in zip(sums.gradients, penalties, strict=True)]
+        # Adam squares gradients, so their squares must be finite too.
+        checked = [sums.loss, *map(tf.nn.l2_loss, gradients + sums.running_values)]
+        finite = tf.reduce_all(tf.math.is_finite(tf.stack(checked)))
+        self._adam.apply(gradients, rate, finite)
+        self._loss_scale.update(finite)
+        for variable, total in zip(
+            self._learner.running_variables(), sums.running_values, strict=True
+        ):
+            set_local(variable, tf.where(finite, total / sums.episodes, variable.value))
+        skip = tf.cast(~finite, tf.int64)
+        set_local(self.skipped, self.skipped + skip)
+        set_local(self.skipped_in_a_row, (self.skipped_in_a_row + 1) * skip)
+        return Outcome(sums.loss / sums.episodes, sums.accuracy / sums.episodes, sums.images)
