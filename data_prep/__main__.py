@@ -36,7 +36,7 @@ def define_flags(values: flags.FlagValues) -> None:
         count(f"{split}_classes", help=f"folder, tfds: number of classes in the {split} split.")
     count("shorter_side", help="folder, tfds: larger images shrink to this; 0 for never; else 512.")
     text("csv", help="folder: table of labels and paths, which are relative to --data_root.")
-    text("label_column", help="folder: heading of the labels in --csv, if that is not obvious.")
+    text("label_column", help="folder, tfds: which column of --csv, or feature, has the labels.")
     text("tfds_name", help="tfds: the dataset, as NAME, NAME/CONFIG or NAME:VERSION; else --name.")
     text("preview", help="verify: also draw an episode of each source into this .png file.")
 

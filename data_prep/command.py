@@ -16,8 +16,8 @@ from .plan import Options, Plan
 _SPLIT_FLAGS = tuple(f"{split}_classes" for split in SPLITS)
 _OWN_IMAGES = ("folder", "tfds")
 _ONLY_FOR = {
-    **dict.fromkeys((*_SPLIT_FLAGS, "shorter_side"), _OWN_IMAGES),
-    **dict.fromkeys(("csv", "label_column"), ("folder",)),
+    **dict.fromkeys((*_SPLIT_FLAGS, "shorter_side", "label_column"), _OWN_IMAGES),
+    "csv": ("folder",),
     "tfds_name": ("tfds",),
     "preview": ("verify",),
 }
@@ -74,15 +74,21 @@ def _options(source: str, values: flags.FlagValues) -> Options:
         raise InputError(f"--splits_root is {splits_root}, which is not a folder. Check the path.")
     if csv and not csv.is_file():
         raise InputError(f"--csv is {csv}, which is not a file. Check the path.")
-    if values.label_column and not csv:
+    if source == "folder" and values.label_column and not csv:
         raise InputError("--label_column names a column of --csv. Pass that too.")
     tfds_name = values.tfds_name or values.name
     if source == "tfds" and not tfds_name:
         raise InputError("--tfds_name is required. Name a dataset, as in --tfds_name=beans.")
+    records_root = cli.require_records_root(values)
+    if source == "folder" and not csv and records_root.resolve().is_relative_to(root.resolve()):
+        raise InputError(
+            f"{records_root} is inside {root}, where it would count as a class. "
+            "Choose a --records_root_dir outside it."
+        )
     return Options(
         source=source,
         data_root=root,
-        records_root=cli.require_records_root(values),
+        records_root=records_root,
         name=_name(source, values, root),
         splits_root=splits_root,
         workers=values.workers or runtime.cores(),
@@ -98,7 +104,8 @@ def _options(source: str, values: flags.FlagValues) -> Options:
 def _check_data_root(source: str, root: Path, downloading: bool) -> None:
     public = source == "tfds" or hasattr(sources.load(source), "downloads")
     if root.is_file():
-        raise InputError(f"--data_root is the file {root}. Unpack it, and name its folder.")
+        step = "Name" if source.startswith("ilsvrc") else "Unpack it, and name"
+        raise InputError(f"--data_root is the file {root}. {step} its folder.")
     if not root.is_dir() and not (downloading and public):
         remedy = ", or pass --download to fill it" if public else ""
         if downloading:

@@ -1,6 +1,7 @@
 """Turns a source's plan into a folder of records, continuing where an earlier try stopped."""
 
 import contextlib
+import functools
 import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -14,10 +15,11 @@ from scone_tf.data.store import ClassStore
 from scone_tf.errors import InputError
 
 from . import journal as journals
+from . import pool
 from . import report as reports
 from .journal import Journal, Written
 from .plan import Options, Plan
-from .writing import Task, write_classes
+from .writing import Task, write
 
 _LOCK_FILE = ".lock"
 
@@ -108,9 +110,10 @@ def _write_missing(options: Options, tasks: Sequence[Task], journal: Journal) ->
     if len(missing) < len(tasks):
         log.info("Continuing: %d of %d classes are done.", len(tasks) - len(missing), len(tasks))
     total = sum(len(task.images) for task in tasks)
-    done = total - sum(len(task.images) for task in missing)
+    sizes = [len(task.images) for task in missing]
+    done = total - sum(sizes)
     with console.progress(f"Converting {options.name}", total, "image", initial=done) as bar:
-        write_classes(missing, journal, options.workers, bar)
+        pool.run(functools.partial(write, journal), missing, sizes, options.workers, bar)
     written = [journal.load(task.class_id, task.fingerprint) for task in tasks]
     if None in written:
         raise InputError(f"{options.folder} changed while it was written. Run the command again.")

@@ -26,7 +26,11 @@ _CHUNK_BYTES = 1 << 20
 _TIMEOUT_SECONDS = 60
 _PAUSES_SECONDS = (1, 4, 15)
 _NETWORK_ERRORS = (
-    urllib.error.URLError, http.client.HTTPException, ssl.SSLError, ConnectionError, TimeoutError
+    urllib.error.URLError,
+    http.client.HTTPException,
+    ssl.SSLError,
+    ConnectionError,
+    TimeoutError,
 )
 
 
@@ -38,13 +42,13 @@ class Download:
         url: Its address.
         gives: The path that it adds to --data_root.
         sha256: Where one is published. Otherwise the archive's own checksums have to do.
-        unless: Another path whose presence shows that the user has this part already.
+        unless: Other paths, each of which shows that the user has this part already.
     """
 
     url: str
     gives: str
     sha256: str | None = None
-    unless: str | None = None
+    unless: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -56,7 +60,7 @@ def provide(root: Path, downloads: Sequence[Download]) -> None:
     missing = [
         download
         for download in downloads
-        if not any((root / path).exists() for path in (download.gives, download.unless) if path)
+        if not any((root / path).exists() for path in (download.gives, *download.unless))
     ]
     if not missing:
         return
@@ -86,15 +90,14 @@ def fetch(url: str, path: Path, sha256: str | None) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     remedy = f"Try again later, or save the file by hand as {_by_hand(path)}."
-    pauses = iter(_PAUSES_SECONDS)
+    pauses, furthest = iter(_PAUSES_SECONDS), _size(partial)
     while True:
-        before = _size(partial)
         try:
             _continue(url, partial, path.name)
             break
         except _NETWORK_ERRORS as error:
-            if _size(partial) > before:
-                pauses = iter(_PAUSES_SECONDS)
+            if _size(partial) > furthest:
+                pauses, furthest = iter(_PAUSES_SECONDS), _size(partial)
             refused = isinstance(error, urllib.error.HTTPError) and error.code < 500
             if refused or (pause := next(pauses, None)) is None:
                 raise InputError(f"Cannot download {url}: {error}. {remedy}") from None

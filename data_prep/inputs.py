@@ -1,4 +1,4 @@
-"""The kinds of `Images` that several sources share: files, crops of files, and arrays."""
+"""The kinds of `Images` that several sources share: files, crops, parts of files, and arrays."""
 
 import hashlib
 import os
@@ -9,11 +9,13 @@ import numpy as np
 from PIL import Image
 
 from scone_tf.data import intake
+from scone_tf.errors import InputError
 
 from . import encoding
-from .plan import Picture, Rejection
+from .plan import Picture, Plan, Rejection, assign
 
 Box = tuple[int, int, int, int]  # Left, top, right, bottom; the last two are exclusive.
+_ENLARGED_SIDE = 84
 
 
 def stamp(path: str | Path) -> str:
@@ -83,6 +85,36 @@ class Crops(Files):
             return encoding.jpeg(image.convert("RGB").crop(box))
 
 
+class Slices:
+    """Images inside larger files, at `spans` [count, 3]: a position in `paths`, start and stop."""
+
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        spans: np.ndarray,
+        encode: Callable[[bytes], bytes] = encoding.as_jpeg,
+    ) -> None:
+        self._paths, self._spans, self._encode = paths, spans, encode
+
+    def __len__(self) -> int:
+        return len(self._spans)
+
+    def read(self) -> Iterator[Picture | Rejection]:
+        for position, start, stop in self._spans:
+            origin = f"{self._paths[position].name}, byte {start}"
+            with open(self._paths[position], "rb") as file:
+                file.seek(start)
+                data = file.read(stop - start)
+            try:
+                yield Picture(origin, self._encode(data))
+            except ValueError as error:
+                yield Rejection(origin, str(error))
+
+    def fingerprint(self) -> str:
+        stamps = " ".join(stamp(self._paths[i]) for i in np.unique(self._spans[:, 0]))
+        return hashlib.sha256(stamps.encode() + self._spans.tobytes()).hexdigest()
+
+
 class Pixels:
     """uint8 [count, height, width] or [count, height, width, 3], enlarged to `side` if given."""
 
@@ -101,3 +133,18 @@ class Pixels:
 
     def fingerprint(self) -> str:
         return hashlib.sha256(self._pixels.tobytes()).hexdigest()
+
+
+def enlarged_test_classes(
+    origin: Path, pixels: np.ndarray, labels: np.ndarray, names: Sequence[str]
+) -> Plan:
+    """A source as CNAPs added them: all classes in the test split, by name, at 84 pixels."""
+    known = labels.dtype.kind in "iu" and np.isin(labels, range(len(names))).all()
+    if not known or labels.shape != pixels.shape[:1] or pixels.dtype != np.uint8:
+        raise InputError(
+            f"{origin} does not give each image one of {len(names)} labels. Download it again."
+        )
+    images = {
+        names[label]: Pixels(pixels[labels == label], _ENLARGED_SIDE) for label in np.unique(labels)
+    }
+    return Plan(assign(images, [[], [], sorted(images)]))

@@ -48,6 +48,17 @@ def lines(path: Path) -> list[str]:
     return [line.strip() for line in text.split("\n") if line.strip()]
 
 
+def columns(path: Path, count: int) -> list[list[str]]:
+    """Splits each line at white space into `count` fields, of which the last may hold more."""
+    rows = [line.split(None, count - 1) for line in lines(path)]
+    if short := next((row for row in rows if len(row) < count), None):
+        raise InputError(
+            f"{path} has the line {' '.join(short)[:80]!r}, where {count} fields with spaces "
+            "between them belong. Restore the original file."
+        )
+    return rows
+
+
 def json_items(path: Path, key: str) -> Iterator[Any]:
     """Streams the list under `key`. Loading MSCOCO's annotations whole would take gigabytes."""
     with open(path, "rb") as file:

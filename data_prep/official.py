@@ -1,8 +1,9 @@
 """The sizes of the benchmark's sources, to tell a complete copy from a partial one."""
 
+import hashlib
 from typing import NamedTuple
 
-from scone_tf.data.spec import DatasetSpec
+from scone_tf.data.spec import SPLITS, DatasetSpec
 
 
 class Counts(NamedTuple):
@@ -13,7 +14,7 @@ class Counts(NamedTuple):
 
     @classmethod
     def of(cls, spec: DatasetSpec) -> "Counts":
-        splits = map(spec.classes, ("train", "valid", "test"))
+        splits = map(spec.classes, SPLITS)
         images = (sum(spec.images_per_class[i] for i in split) for split in splits)
         return cls(spec.classes_per_split, tuple(images))
 
@@ -39,12 +40,23 @@ COUNTS = {
     "cifar10": Counts((0, 0, 10), (0, 0, 10_000)),
     "cifar100": Counts((0, 0, 100), (0, 0, 10_000)),
 }
+_HIERARCHIES = {"ilsvrc_2012": "895ada103a97f6e9", "ilsvrc_2012_v2": "634b5fa46d31b29e"}
+
+
+def hierarchy_digest(spec: DatasetSpec) -> str:
+    edges = [sorted(graph.children.items()) for _, graph in sorted((spec.graphs or {}).items())]
+    return hashlib.sha256(repr(edges).encode()).hexdigest()[:16]
 
 
 def difference(source: str, spec: DatasetSpec) -> str | None:
-    """Says how a known source's counts differ from the benchmark's, if they do."""
+    """Says how a known source differs from the benchmark's, if it does."""
     found = Counts.of(spec)
     if COUNTS.get(source, found) == found:
+        if source in _HIERARCHIES and hierarchy_digest(spec) != _HIERARCHIES[source]:
+            return (
+                f"{spec.name} has another class hierarchy than the benchmark's {source}, and so "
+                "other episodes. Convert it again with the original wordnet.is_a.txt."
+            )
         return None
     return (
         f"{spec.name} has {found} (train/valid/test), where the benchmark's {source} has "

@@ -47,7 +47,10 @@ def _duplicates(spec: DatasetSpec, written: Sequence[Written]) -> list[list[dict
             for origin, digest in zip(entry.origins, entry.digests, strict=True):
                 copies[digest].append((class_id, split, origin))
     return [
-        [{"file": origin, "class": spec.class_names[i], "split": split} for i, split, origin in group]
+        [
+            {"file": origin, "class": spec.class_names[i], "split": split}
+            for i, split, origin in group
+        ]
         for group in copies.values()
         if group[0][0] != group[-1][0]
     ]

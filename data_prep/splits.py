@@ -59,7 +59,10 @@ def listed(options: Options, source: str, names: Sequence[str]) -> list[list[str
 def of_benchmark(options: Options, names: Sequence[str]) -> list[list[str]]:
     """The official splits of `names`; of another number of classes, splits in proportion."""
     sizes = apportion(len(names), official.COUNTS[options.source].classes, least=1)
-    return listed(options, options.source, names) or draw(names, sizes)
+    drawn, given = draw(names, sizes), listed(options, options.source, names)
+    if given and given != drawn:
+        log.warning("Those are not the benchmark's splits, so results will not be comparable.")
+    return given or drawn
 
 
 def of_own_classes(options: Options, names: Sequence[str]) -> list[list[str]]:

@@ -32,25 +32,26 @@ LABEL_FILES = {
 }
 
 
-def _find(options: Options, name: str, sha256: str) -> Path:
-    """Looks in --splits_root, then among earlier downloads, then upstream if that is allowed."""
+def find(options: Options, name: str, sha256: str | None, address: str | None = None) -> Path:
+    """Looks in --splits_root, then among earlier downloads, then online if that is allowed."""
+    url = (address or ADDRESS) + name
     if options.splits_root and (options.splits_root / name).is_file():
         return options.splits_root / name
     cached = platformdirs.user_cache_path("scone_tf") / "meta_dataset" / name
     if not cached.is_file():
         if not options.download:
             raise InputError(
-                f"Meta-Dataset's {name} was not found. Pass --download, or save it from "
-                f"{ADDRESS}{name} and name its folder with --splits_root."
+                f"{name} was not found. Pass --download, or save it from {url} and name its "
+                "folder with --splits_root."
             )
-        download.fetch(ADDRESS + name, cached, sha256)
+        download.fetch(url, cached, sha256)
     return cached
 
 
 def numbered_labels(options: Options, name: str, numbers: list[str]) -> list[str]:
     """Class names of the form `number.label`, or just the `numbers` without the label file."""
     try:
-        path = _find(options, name, LABEL_FILES[name])
+        path = find(options, name, LABEL_FILES[name])
     except InputError as error:
         log.warning("Classes get numbers for names; nothing else changes. %s", error)
         return numbers
@@ -67,7 +68,7 @@ def imagenet_duplicates(options: Options) -> set[str]:
     names: set[str] = set()
     for name, sha256 in DUPLICATE_LISTS.items():
         try:
-            path = _find(options, name, sha256)
+            path = find(options, name, sha256)
         except InputError as error:
             raise InputError(
                 f"ImageNet would differ from the benchmark's without its duplicate lists. {error}"

@@ -1,10 +1,8 @@
 """Reads every record of a records folder, and tabulates its sources."""
 
-import concurrent.futures
-import threading
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from scone_tf import console
 from scone_tf.console import log
@@ -13,7 +11,7 @@ from scone_tf.data.spec import SPEC_FILE, SPLITS, DatasetSpec
 from scone_tf.data.store import ClassStore, list_sources, open_sources
 from scone_tf.errors import InputError
 
-from . import journal, official, preview, report
+from . import journal, official, pool, preview, report
 
 _RECORDS_AT_ONCE = 32
 _PROBLEMS_SHOWN = 20
@@ -65,26 +63,17 @@ def verify(root: Path, only: str | None, workers: int, picture: Path | None = No
 
 
 def _check_source(store: ClassStore, workers: int) -> list[str]:
-    """The first fault of each class. Threads will do, since reading and decoding free the GIL."""
-    counts, stop = store.spec.images_per_class, threading.Event()
-    pool = concurrent.futures.ThreadPoolExecutor(workers)
+    """The first fault of each class."""
+    counts = store.spec.images_per_class
     with console.progress(f"Verifying {store.name}", sum(counts), "image", leave=False) as bar:
-        try:
-            faults = pool.map(lambda i: _check_class(store, i, bar.update, stop), range(len(counts)))
-            return list(filter(None, faults))
-        finally:
-            stop.set()
-            pool.shutdown(cancel_futures=True)
+        check = functools.partial(_check_class, store)
+        return list(filter(None, pool.run(check, range(len(counts)), counts, workers, bar)))
 
 
-def _check_class(
-    store: ClassStore, class_id: int, advance: Callable[[int], Any], stop: threading.Event
-) -> str | None:
+def _check_class(store: ClassStore, class_id: int, tick: pool.Tick) -> str | None:
     count = store.spec.images_per_class[class_id]
     try:
         for start in range(0, count, _RECORDS_AT_ONCE):
-            if stop.is_set():
-                break
             positions = range(start, min(start + _RECORDS_AT_ONCE, count))
             examples = store.examples([class_id] * len(positions), positions)
             for position, example in zip(positions, examples, strict=True):
@@ -92,7 +81,7 @@ def _check_class(
                     intake.check_stored(records.example_image(example))
                 except ValueError as error:
                     raise store.damaged(class_id, position, error) from None
-            advance(len(positions))
+                tick()
     except InputError as error:
         return str(error)
     return None

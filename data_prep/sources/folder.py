@@ -43,6 +43,12 @@ def plan(options: Options) -> Plan:
         )
     if dropped:
         log.warning("Classes without a readable image are left out: %s.", console.some(dropped, 50))
+    if sum(map(len, found.values())) == 1:
+        log.warning(
+            "There is only one class, and episodes need two. If its subfolders are the classes, "
+            "delete %s and set --data_root to their parent.",
+            options.folder,
+        )
     if None in found:
         classes = assign(found[None], splits.of_own_classes(options, list(found[None])))
     else:
@@ -62,11 +68,6 @@ def _from_table(options: Options) -> tuple[Listing, list[Rejection]]:
 
 def _from_folders(options: Options) -> tuple[Listing, list[Rejection]]:
     root = options.data_root
-    if options.folder.resolve().is_relative_to(root.resolve()):
-        raise InputError(
-            f"{options.records_root} is inside {root}, where it would count as a class. "
-            "Choose a --records_root_dir outside it."
-        )
     parents: dict[str, str | None] = {"": None}
     names = layout.subfolders(root)
     named = {name: split for name in names if (split := splits.ALIASES.get(name.lower()))}
@@ -80,9 +81,13 @@ def _from_folders(options: Options) -> tuple[Listing, list[Rejection]]:
     for parent in dict.fromkeys(["", *parents]):
         for name in sorted(os.listdir(root / parent)):
             path = root / parent / name
-            if intake.is_litter(name) or (not parent and name in parents):
+            if not parent and name in parents:
                 continue
-            if parent in parents and os.path.isdir(path):
+            if intake.is_litter(name):
+                if os.path.isdir(path) and not intake.is_system_folder(name):  # Say, `.22 rifle`.
+                    reason = "it is named like a hidden folder or a backup; rename it to use it"
+                    rejected.append(Rejection(str(path.relative_to(root)), reason))
+            elif parent in parents and os.path.isdir(path):
                 below = intake.list_files(path, frozenset([root.resolve(), path.parent.resolve()]))
                 listing[parents[parent], name] += [str(file.relative_to(root)) for file in below]
             else:

@@ -41,6 +41,8 @@ def plan(options: Options) -> Plan:
                 superclasses.append((alphabet, len(characters)))
             for character in characters:
                 drawings = layout.file_names(root, f"{part}/{alphabet}/{character}")
-                classes.append((f"{alphabet}-{character}", Files(root, drawings, encoding.inverted)))
+                classes.append(
+                    (f"{alphabet}-{character}", Files(root, drawings, encoding.inverted))
+                )
         splits.append(classes)
     return Plan(splits, superclasses=tuple(superclasses))

@@ -17,7 +17,7 @@ def downloads(source: str) -> list[Download]:
         "https://sid.erda.dk/public/archives/daaeac0d7ce1152aea9b61d9f1e19370/"
         "GTSRB_Final_Training_Images.zip"
     )
-    return [Download(url, f"GTSRB/{_IMAGES}", unless=_IMAGES)]
+    return [Download(url, f"GTSRB/{_IMAGES}", unless=(_IMAGES,))]
 
 
 def plan(options: Options) -> Plan:

@@ -23,6 +23,10 @@ _FORMATS = ["JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "PPM", "JPEG2000", "AVI
 _LITTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin"}
 _LITTER |= {"icon\r", "__pycache__", "system volume information", "lost+found"}
 _LITTER_ENDINGS = ("~", ".xmp", ".aae", ".bak", ".swp", ".tmp", ":zone.identifier")
+_TOOL_FOLDERS = (
+    ".git", ".svn", ".ipynb_checkpoints", ".trash", ".thumbnails", ".cache", ".idea", ".vscode",
+    ".spotlight", ".fseventsd", ".appledouble", ".temporaryitems",
+)  # fmt: skip
 
 with contextlib.suppress(ImportError):
     import pillow_heif
@@ -39,6 +43,11 @@ def is_litter(name: str) -> bool:
     """Whether an operating system or an editor left this file or folder behind."""
     name = name.lower()
     return name.startswith((".", "~$")) or name in _LITTER or name.endswith(_LITTER_ENDINGS)
+
+
+def is_system_folder(name: str) -> bool:
+    """Whether a name is known litter, and so cannot be a class that merely looks hidden."""
+    return name.lower() in _LITTER or name.lower().startswith(_TOOL_FOLDERS)
 
 
 def list_files(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:

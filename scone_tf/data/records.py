@@ -5,6 +5,7 @@ worker seconds and hundreds of megabytes.
 """
 
 import array
+import itertools
 import os
 import struct
 from collections.abc import Iterable, Iterator
@@ -18,7 +19,9 @@ from scone_tf.errors import InputError
 
 _HEADER = struct.Struct("<QI")  # The payload's length, and that length's checksum.
 _FOOTER = struct.Struct("<I")  # The payload's checksum.
+_CHECKSUMS = struct.Struct("<II")
 _FRAME = _HEADER.size + _FOOTER.size
+_MAX_RECORD_BYTES = 1 << 31  # No protocol buffer is larger.
 
 
 def _checksum(data: bytes) -> int:
@@ -64,16 +67,16 @@ def _fields(message: bytes) -> Iterator[tuple[int, bytes]]:
         yield tag >> 3, message[start:position]
 
 
-def example_image(example: bytes) -> bytes:
-    """The `image` feature of a serialised Example. Raises `ValueError` if it has none."""
+def example_image(example: bytes, feature: str = "image") -> bytes:
+    """The image of a serialised Example. Raises `ValueError` if it has none."""
     try:
         for _, entry in _fields(dict(_fields(example))[1]):
             pair = dict(_fields(entry))
-            if pair[1] == b"image":
+            if pair[1] == feature.encode():
                 return dict(_fields(dict(_fields(pair[2]))[1]))[1]
     except (KeyError, IndexError, ValueError):
         pass
-    raise ValueError("it is not an Example with an `image` feature")
+    raise ValueError(f"it is not an Example with the feature `{feature}`")
 
 
 def write_class(path: Path, images: Iterable[bytes], label: int) -> np.ndarray:
@@ -116,16 +119,29 @@ def scan(path: Path) -> np.ndarray:
     return np.asarray(offsets, np.int64)
 
 
-def read_example(descriptor: int, start: int, stop: int) -> bytes:
-    """Reads the record between two offsets. Raises `ValueError` if it fails a check."""
-    header = os.pread(descriptor, _HEADER.size, start) if start >= 0 else b""
-    if len(header) < _HEADER.size:
-        raise ValueError("the file is truncated")
-    length, checksum = _HEADER.unpack(header)
-    if length != stop - start - _FRAME or checksum != _checksum(header[:8]):
+def unframe(record: bytes) -> bytes:
+    """A whole record's payload. Raises `ValueError` if it fails a check."""
+    if len(record) < _FRAME or _HEADER.unpack_from(record)[0] != len(record) - _FRAME:
         raise ValueError("its header is wrong, or the file has changed since it was indexed")
-    body = os.pread(descriptor, length + _FOOTER.size, start + _HEADER.size)
-    example = body[:length]
-    if body[length:] != _FOOTER.pack(_checksum(example)):
+    example = record[_HEADER.size : -_FOOTER.size]
+    stored = record[8 : _HEADER.size] + record[-_FOOTER.size :]
+    if stored != _CHECKSUMS.pack(_checksum(record[:8]), _checksum(example)):
         raise ValueError("its checksum is wrong")
     return example
+
+
+def read_example(descriptor: int, start: int, stop: int) -> bytes:
+    """Reads the record between two offsets. Raises `ValueError` if it fails a check."""
+    if not 0 <= start <= stop <= start + _MAX_RECORD_BYTES:
+        raise ValueError("the index is wrong about it; delete records.index")
+    return unframe(os.pread(descriptor, stop - start, start))
+
+
+def read_all(path: Path) -> Iterator[tuple[int, int, bytes]]:
+    """Where each record of a file starts and stops, and its payload."""
+    with open(path, "rb") as file:
+        for record, (start, stop) in enumerate(itertools.pairwise(scan(path).tolist())):
+            try:
+                yield start, stop, read_example(file.fileno(), start, stop)
+            except ValueError as error:
+                raise damaged(path, record, start, error) from None

@@ -1,0 +1,96 @@
+"""ILSVRC 2012's training images, from class folders, class archives or the one large archive."""
+
+import re
+import tarfile
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+import numpy as np
+
+from scone_tf import console
+from scone_tf.data import intake
+from scone_tf.data.spec import SPLITS
+from scone_tf.errors import InputError
+
+from .. import layout, upstream
+from ..inputs import Files, Slices
+from ..plan import Images, Options, Plan, assign
+from ..wordnet import WordNet
+
+_WORDNET_ADDRESS = "http://www.image-net.org/archive/"
+_ARCHIVE = "ILSVRC2012_img_train"
+_CLASS = re.compile(r"(n\d{8})(\.tar)?")
+
+Wanted = Callable[[str], bool]
+
+
+def plan(options: Options) -> Plan:
+    duplicates = upstream.imagenet_duplicates(options)
+    wordnet = WordNet(*(_wordnet_file(options, name) for name in ("wordnet.is_a.txt", "words.txt")))
+
+    def wanted(name: str) -> bool:
+        base = name.rpartition("/")[2]
+        return base not in duplicates and not intake.is_litter(base)
+
+    images = {}
+    with console.progress("Listing", None, "class", leave=False, delay=2) as bar:
+        for name, of_class in _classes(options.data_root, wanted):
+            images[name] = of_class
+            bar.update()
+    if not images:
+        raise InputError(
+            f"{options.data_root} has no ImageNet classes. Set --data_root to the folder with "
+            f"{_ARCHIVE}.tar, or with one folder or archive per class, such as n01440764."
+        )
+    graphs = (wordnet.unsplit if options.source.endswith("_v2") else wordnet.split)(images)
+    return Plan(assign(images, [graphs[split].leaves() for split in SPLITS]), graphs=graphs)
+
+
+def _wordnet_file(options: Options, name: str) -> Path:
+    if (options.data_root / name).is_file():
+        return options.data_root / name
+    return upstream.find(options, name, None, _WORDNET_ADDRESS)
+
+
+def _classes(root: Path, wanted: Wanted) -> Iterator[tuple[str, Images]]:
+    for folder in (root, root / _ARCHIVE, root / "train"):
+        matches = (_CLASS.fullmatch(path.name) for path in folder.glob("n*"))
+        if names := sorted({match[1] for match in matches if match}):
+            return ((name, _class(folder, name, wanted)) for name in names)
+    return _in_large_archive(root / f"{_ARCHIVE}.tar", wanted)
+
+
+def _class(folder: Path, name: str, wanted: Wanted) -> Images:
+    if (folder / name).is_dir():
+        return Files(folder, filter(wanted, layout.file_names(folder, name)))
+    with open(folder / f"{name}.tar", "rb") as file:
+        return _slices(folder / f"{name}.tar", file, 0, wanted)
+
+
+def _in_large_archive(path: Path, wanted: Wanted) -> Iterator[tuple[str, Images]]:
+    if path.is_file():
+        with open(path, "rb") as file:
+            for member in _members(path, file, 0):
+                if match := _CLASS.fullmatch(PurePosixPath(member.name).name):
+                    yield match[1], _slices(path, file, member.offset_data, wanted)
+
+
+def _members(path: Path, file: IO[bytes], start: int) -> Collection[tarfile.TarInfo]:
+    """The files of the uncompressed archive at byte `start`. Their offsets count from byte 0."""
+    file.seek(start)
+    try:
+        with tarfile.open(fileobj=file, mode="r:") as archive:
+            return [member for member in archive if member.isfile()]
+    except tarfile.TarError as error:
+        raise InputError(f"{path} is damaged ({error}). Download it again.") from None
+
+
+def _slices(path: Path, file: IO[bytes], start: int, wanted: Wanted) -> Slices:
+    members = sorted(
+        (member.name, member.offset_data, member.offset_data + member.size)
+        for member in _members(path, file, start)
+        if wanted(member.name)
+    )
+    spans = np.array([(0, first, stop) for _, first, stop in members], np.int64).reshape(-1, 3)
+    return Slices([path], spans)
