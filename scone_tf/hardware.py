@@ -110,4 +110,5 @@ class Hardware:
         # The backward pass holds the kept images and one recomputed chunk at the same time.
         taped = None if most_images <= fitting else max(fitting - chunk, chunk)
         xla = replicas.on_gpu if self.xla is None else self.xla
-        return Execution(precision, chunk, taped, pad=replicas.on_gpu or xla, xla=xla)
+        tuned_by_shape = replicas.on_gpu or xla
+        return Execution(precision, chunk, taped, tuned_by_shape, xla, winograd=not tuned_by_shape)

@@ -5,6 +5,7 @@ import numpy as np
 import tensorflow as tf
 
 from scone_tf.episode import Tensor
+from scone_tf.nn import winograd
 from scone_tf.nn.context import Context
 from scone_tf.nn.module import Module
 from scone_tf.nn.normalization import BatchNorm
@@ -43,11 +44,18 @@ class ConvNorm(Module):
         # Given moments fold into the kernel, which saves a pass over the activations. But FiLM's
         # gradient would then need the kernel's, which a frozen kernel otherwise spares.
         if context.moments is None or (context.training and not self.kernel.trainable):
-            return self.norm(self._convolve(x, self.kernel.value), context=context)
+            return self.norm(self._convolve(x, self.kernel.value, context), context=context)
         scale, shift = self.norm.coefficients(context.rows, *context.moments[self.norm.name])
-        return tf.nn.bias_add(self._convolve(x, self.kernel.value * scale), tf.cast(shift, x.dtype))
+        y = self._convolve(x, self.kernel.value * scale, context)
+        return tf.nn.bias_add(y, tf.cast(shift, x.dtype))
 
-    def _convolve(self, x: Tensor, kernel: Tensor) -> Tensor:
+    def _convolve(self, x: Tensor, kernel: Tensor, context: Context) -> Tensor:
+        if context.winograd and winograd.pays(x, kernel, self.stride):
+            return winograd.convolve(x, tf.convert_to_tensor(kernel))
+        if self.shape[0] == 1 and self.stride > 1 and self.shape[2] % 16:
+            # oneDNN gets the kernel's gradient wrong when it must stride over so few channels.
+            x = x[:, :: self.stride, :: self.stride]
+            return tf.nn.conv2d(x, tf.cast(kernel, x.dtype), 1, "VALID")
         x, padding = pad_equally(x, self.shape[0], self.stride)
         return tf.nn.conv2d(x, tf.cast(kernel, x.dtype), self.stride, padding)
 

@@ -26,6 +26,7 @@ class Execution:
             computed again, a chunk at a time. None keeps all.
         pad: Pad each pass to a multiple of `chunk_size`, so that few shapes get compiled and tuned.
         xla: Compile the backbone.
+        winograd: Convolve with fewer multiplications, where that is faster on a CPU.
     """
 
     precision: str = "float32"
@@ -33,6 +34,7 @@ class Execution:
     taped_images: int | None = None
     pad: bool = False
     xla: bool = False
+    winograd: bool = False
 
 
 class Embedder:
@@ -76,13 +78,12 @@ class Embedder:
     def activations_per_image(self) -> int:
         """Counts the outputs of one image's convolutions and matrix products, without running."""
         size, rows = self._preprocessing.image_size, self._backbone.film_tables()[0].shape[0]
+        direct = Embedder(self._backbone, self._preprocessing, Execution())
 
         def one_image() -> Tensor:
-            image, moments = (
-                tf.zeros([1, size, size, 3], tf.uint8),
-                self._backbone.running_moments(),
-            )
-            return self._plain_pass(self._weights(), image, tf.ones([rows]), moments, None, False)
+            image = tf.zeros([1, size, size, 3], tf.uint8)
+            moments = self._backbone.running_moments()
+            return direct._plain_pass(self._weights(), image, tf.ones([rows]), moments, None, False)
 
         graph = tf.function(one_image, autograph=False).get_concrete_function().graph
         products = ("Conv2D", "MatMul", "BatchMatMulV2", "Einsum")
@@ -112,7 +113,7 @@ class Embedder:
             (variable, value if variable.trainable else tf.stop_gradient(value))
             for variable, value in zip(self._backbone.weights, weights, strict=True)
         ]
-        context = Context(rows, moments, mask, training)
+        context = Context(rows, moments, mask, training, self.execution.winograd)
         with keras.StatelessScope(values):
             features = self._backbone(x, context=context)
         return tf.cast(features, tf.float32), context.measured
@@ -169,8 +170,8 @@ class Embedder:
                 def add(totals: list[Tensor], chunk: slice) -> list[Tensor]:
                     with tf.GradientTape(watch_accessed_variables=False) as tape:
                         tape.watch(flat)
-                        values, *context = unpack(flat)
-                        features = self._at_once(values, images[chunk], *context, True)
+                        values, rows, moments = unpack(flat)
+                        features = self._at_once(values, images[chunk], rows, moments, True)
                     parts = tape.gradient(features, flat, d_features[chunk], "zero")
                     return [total + part for total, part in zip(totals, parts, strict=True)]
 
