@@ -75,7 +75,8 @@ def _bindings(
     try:
         statements = list(config_parser.ConfigParser(io.StringIO(text), _AsText()))
     except Exception as error:  # Gin lets the tokenizer's and the evaluator's errors through.
-        line = f", line {error.lineno}" if file and getattr(error, "lineno", None) else ""
+        number = getattr(error, "lineno", None)
+        line = f", line {number}" if file and number else ""
         cause = getattr(error, "msg", None) or str(error).splitlines()[0]
         raise InputError(
             f"Cannot parse {place}{line}: {cause} Write name = value, with quotes around text."
@@ -121,8 +122,9 @@ def _bind(binding: _Binding, macros: set[str]) -> None:
     ]
     unscoped = binding.name.rpartition("/")[2]
     if "." in unscoped and unscoped not in known:
+        hint = suggestion(unscoped, [*known, *macros])
         raise InputError(
-            f"{binding.place}: there is no setting {unscoped!r}.{suggestion(unscoped, [*known, *macros])}"
+            f"{binding.place}: there is no setting {unscoped!r}.{hint}"
             " A run's config.gin lists the settings."
         )
     for name in _references(binding.value):

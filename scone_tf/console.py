@@ -26,6 +26,25 @@ class _BarSafeHandler(logging.Handler):
         tqdm.tqdm.write("\n".join(lines), file=sys.stderr)
 
 
+class _LoggedBar(tqdm.tqdm):
+    """Writes a line per update, since a log file cannot redraw one."""
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> bool:
+        if msg is None and self.n != getattr(self, "_shown", None):
+            self._shown = self.n
+            print(self, file=sys.stderr, flush=True)
+        return False
+
+    def clear(self, nolock: bool = False) -> None:
+        pass
+
+    def close(self) -> None:
+        if not self.disable and self.leave:
+            self.display()
+        self.leave = False
+        super().close()
+
+
 def show_logs() -> None:
     """Turns on logs and progress bars, which a library leaves to its caller."""
     log.handlers = [_BarSafeHandler()]
@@ -34,12 +53,12 @@ def show_logs() -> None:
 
 
 def progress(description: str, total: int | None, unit: str, **options: Any) -> tqdm.tqdm:
-    """A bar with the time left. It redraws rarely when standard error is a log file."""
+    """A bar with the time left. A log file gets a line of it every half minute."""
     on_terminal = sys.stderr.isatty()
     options.setdefault("disable", not log.isEnabledFor(logging.INFO))
     if not on_terminal and not options.get("leave", True):
         options["delay"] = 30
-    return tqdm.tqdm(
+    return (tqdm.tqdm if on_terminal else _LoggedBar)(
         desc=printable(description),
         total=total,
         unit=unit,

@@ -8,6 +8,7 @@ Without --way and --shots, the episodes are Meta-Dataset's: variable in way and 
 
 import sys
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
@@ -22,7 +23,7 @@ from scone_tf.evaluation.tables import accuracy_table
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    own = {"flag_values": values}
+    own: dict[str, Any] = {"flag_values": values}
     flags.DEFINE_string("model", None, "A run folder, or a model file.", **own)
     cli.define_records_flag(values)
     flags.DEFINE_list("sources", None, "The sources to test on; else all with the split.", **own)

@@ -8,6 +8,7 @@ The same command again resumes the run, or prints its results if it has finished
 
 import sys
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
@@ -18,7 +19,7 @@ _OVERRIDES = ("train_sources", "valid_sources", "test_sources", "init_from", "se
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    own = {"flag_values": values}
+    own: dict[str, Any] = {"flag_values": values}
     flags.DEFINE_multi_string(
         "gin_config", [], "A recipe, such as gin/demo.gin; then any parts.", **own
     )
@@ -31,13 +32,7 @@ def define_flags(values: flags.FlagValues) -> None:
         )
     flags.DEFINE_string("init_from", None, "A run or a model that replaces pre-training.", **own)
     flags.DEFINE_integer("seed", None, "Of the weights and all episodes; else 0.", 0, **own)
-    flags.DEFINE_integer(
-        "profile_steps",
-        0,
-        "Capture TensorBoard's profile for this many steps of each stage.",
-        0,
-        **own,
-    )
+    flags.DEFINE_integer("profile_steps", 0, "Steps of each stage to profile.", 0, **own)
 
 
 def main(values: flags.FlagValues, arguments: list[str]) -> None:

@@ -157,12 +157,11 @@ class Evaluator:
         self._scorers = {
             device: _DeviceScorer(learner, reader, device) for device in replicas.devices
         }
-        self._prepared: dict[
-            Task, list[Callable[[], _Logits]]
-        ] = {}  # Validation repeats its tasks.
+        # Kept, since validation repeats its tasks.
+        self._prepared: dict[Task, list[Callable[[], _Logits]]] = {}
 
     def accuracies(self, task: Task) -> np.ndarray:
-        """Each episode's accuracy in percent, float64 [episodes]; NaN where logits are not finite."""
+        """Each episode's accuracy in percent, float64 [episodes]; NaN for non-finite logits."""
         if task not in self._prepared:
             prepare = _DeviceScorer.sharing_features if self._reuses else _DeviceScorer.afresh
             self._prepared[task] = [

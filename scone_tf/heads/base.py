@@ -22,7 +22,7 @@ def shots_of(labels: Tensor) -> Tensor:
 
 
 class Head(Module):
-    """Builds a classifier from support features, in float32. The classifier is returned, not kept."""
+    """Builds a classifier from support features, in float32, and returns it without keeping it."""
 
     def __init__(self) -> None:
         super().__init__("head")

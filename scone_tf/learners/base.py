@@ -38,7 +38,7 @@ def classification_objective(logits: Tensor, labels: Tensor) -> Objective:
 
 
 class Learner(keras.Model):
-    """A model with an objective. Its constructor takes settings only; `attach` makes the weights."""
+    """A model with an objective. Its constructor takes settings only; `attach` makes weights."""
 
     def __init__(self, weight_decay: float) -> None:
         super().__init__(name="learner", dtype="float32", autocast=False)

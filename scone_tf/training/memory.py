@@ -18,7 +18,7 @@ def blank_episode(way: int, support: int, query: int, size: int) -> Episode:
         labels = np.sort(np.arange(count, dtype=np.int32) % way)
         return tf.zeros([count, size, size, 3], tf.uint8), tf.constant(labels)
 
-    records = (tf.zeros([count], tf.int32) for count in (support, query))
+    records = tf.zeros([support], tf.int32), tf.zeros([query], tf.int32)
     return Episode(*labelled(support), *labelled(query), tf.range(way), *records, tf.constant(0))
 
 

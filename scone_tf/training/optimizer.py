@@ -16,7 +16,7 @@ _FIRST_LOSS_SCALE, _GROWTH_INTERVAL = 2.0**15, 2000
 
 
 def set_local(variable: tf.Variable | keras.Variable, value: Tensor) -> None:
-    """Assigns this replica's copy. All replicas hold the same value, so none needs to hear of it."""
+    """Assigns this replica's copy. All replicas compute the same value, so none need be told."""
     tf.raw_ops.AssignVariableOp(resource=variable.handle, value=value)
 
 
@@ -32,7 +32,7 @@ class Adam:
                 self.variables[f"adam/{slot}/{weight.path}"] = zeros
 
     def apply(self, gradients: Sequence[Tensor], rate: Tensor, finite: Tensor) -> None:
-        """Takes a step if `finite`, and otherwise leaves weights and moments exactly as they are."""
+        """Takes a step if `finite`, and otherwise leaves weights and moments as they are."""
         counter = self.variables["adam/updates"]
         updates = tf.cast(counter + 1, tf.float32)
         shared = {
