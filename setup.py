@@ -35,7 +35,9 @@ setup(
         "filelock>=4.7",
         "gin-config>=0.5",
         "google-crc32c>=1.9",
+        "huggingface-hub>=2.8",
         "ijson>=3.6",
+        "importlib-resources>=7.1",  # TFDS needs it to prepare a dataset, but does not say so.
         "keras>=3.16,<4",
         "numpy>=2.4",
         "pillow>=13",
@@ -52,6 +54,7 @@ setup(
         "gpu": ["tensorflow[and-cuda]>=2.22,<2.23"],
         "heic": ["pillow-heif>=1.9"],
         "dev": [
+            "ai-edge-litert>=2.4",
             "hypothesis>=6.177",
             "import-linter>=2.18",
             "mypy>=2.5,<2.6",
@@ -59,6 +62,7 @@ setup(
             "pytest>=9.2",
             "pytest-xdist>=3.9",
             "ruff>=0.17,<0.18",
+            "setuptools>=70.1",  # A test builds the wheel.
         ],
     },
 )

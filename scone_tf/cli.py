@@ -11,7 +11,7 @@ from pathlib import Path
 from absl import flags
 
 from scone_tf import console, interrupts
-from scone_tf.errors import InputError
+from scone_tf.errors import InputError, WorkerLost
 
 Main = Callable[[flags.FlagValues, list[str]], None]
 
@@ -82,6 +82,9 @@ def run(
     except InputError as error:
         console.log.error("Error: %s", error)
         return 2
+    except WorkerLost as error:
+        console.log.error("Error: %s", error)
+        os._exit(1)  # An orderly exit would wait for the lost worker again.
     except interrupts.Interrupted as stop:
         console.log.error("Stopped by %s.", signal.Signals(stop.number).name)
         return 128 + stop.number

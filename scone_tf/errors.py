@@ -1,4 +1,4 @@
-"""The error that users can mend themselves, and checks that raise it."""
+"""The errors that commands report without a traceback, and checks of settings."""
 
 import difflib
 import math
@@ -8,6 +8,10 @@ from typing import Any
 
 class InputError(ValueError):
     """A mistake in flags, configuration or data. Its message names the cause and the remedy."""
+
+
+class WorkerLost(RuntimeError):
+    """Another process of the same job has ended or cannot be reached."""
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -89,7 +89,8 @@ def main(values: flags.FlagValues, arguments: list[str]) -> None:
     evaluator = Evaluator(learner, reader, replicas)
     rows = []
     for task in tasks:
-        rows.append(testing.run_test(evaluator, task, testing.describe_test(model, task)))
+        with replicas.explaining_failures():
+            rows.append(testing.run_test(evaluator, task, testing.describe_test(model, task)))
         if output and replicas.is_chief:
             write_results(output, rows)  # After each row, so that an interruption loses little.
     if replicas.is_chief:

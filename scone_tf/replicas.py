@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from scone_tf.errors import InputError
+from scone_tf.errors import InputError, WorkerLost
 
 
 def _cluster_size() -> int:
@@ -50,6 +50,27 @@ class Replicas:
     def scope(self) -> contextlib.AbstractContextManager[Any]:
         """Variables must be created in here."""
         return self.strategy.scope() if self.count > 1 else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def explaining_failures(self) -> Iterator[None]:
+        """Turns TensorFlow's pages about a lost worker or a full device into a short message."""
+        errors = tf.errors
+        lost = (errors.UnavailableError, errors.AbortedError, errors.DeadlineExceededError)
+        try:
+            yield
+        except errors.ResourceExhaustedError:
+            raise InputError(
+                "The device ran out of memory. Lower `Hardware.memory_gib`, `Pretraining."
+                "batch_size` or `image_size`, or stop other programs on it. Saved work is intact."
+            ) from None
+        except errors.OpError as error:
+            told = "Collective ops is aborted" in error.message
+            if self.workers == 1 or not (told or isinstance(error, lost)):
+                raise
+            raise WorkerLost(
+                "Lost contact with another worker; its log may say why. Start all workers again "
+                "with the same command, and the job continues from its last checkpoint."
+            ) from None
 
     def feed(self, make: Callable[[tf.data.Dataset], tf.data.Dataset], first: int) -> Any:
         """A dataset of per-replica elements: replica r's n-th has number first + n * count + r.

@@ -41,7 +41,12 @@ def log_sampling(samplers: Iterable[EpisodeSampler]) -> None:
 
 def warn_of_overlap(origin: Origin, tasks: Sequence[Task]) -> None:
     """Accuracy on classes that a model was trained on is not few-shot accuracy."""
-    if origin.unknown_data:
+    if origin.public_data:
+        console.log.warning(
+            "%s was pre-trained on %s, which may hold the test classes, or these very images.",
+            origin.name, origin.public_data,
+        )  # fmt: skip
+    elif origin.unknown_data:
         console.log.warning(
             "What %s was pre-trained on is not recorded. It may have seen the test classes, or "
             "these very images.", origin.name,

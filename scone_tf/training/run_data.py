@@ -2,20 +2,39 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 import tensorflow as tf
 
 from scone_tf.data import pipeline
 from scone_tf.data.sampling import BatchSampler, EpisodeSampler
-from scone_tf.data.store import ClassStore, open_sources
+from scone_tf.data.store import ClassStore, list_sources, open_sources
 from scone_tf.episode import Batch
 from scone_tf.errors import InputError
 from scone_tf.evaluation.testing import log_sampling, make_tasks
 from scone_tf.training.recipe import Recipe
 
 Data = Callable[[tf.data.Dataset], tf.data.Dataset]
+
+
+def _open(
+    root: Path | None, by_split: Mapping[str, Sequence[str]], skipped: Collection[str]
+) -> dict[str, ClassStore]:
+    wanted = [name for names in by_split.values() for name in names if name not in skipped]
+    if not wanted:
+        return {}
+    if root is None:
+        raise InputError("This recipe needs records. Pass --records_root_dir or set $RECORDS.")
+    missing = set(wanted).difference(list_sources(root))
+    try:
+        return open_sources(root, wanted)
+    except InputError as error:
+        flags = [
+            f"--{split}_sources" for split in by_split if missing.intersection(by_split[split])
+        ]
+        hint = f" To replace the recipe's sources, pass {', '.join(flags)}." if flags else ""
+        raise InputError(f"{error}{hint}") from None
 
 
 class RunData:
@@ -31,16 +50,13 @@ class RunData:
     ) -> None:
         self._recipe = recipe
         validates = any(recipe.steps.values())
-        names = [*(recipe.test_sources or recipe.train_sources)]
-        names += recipe.train_sources if trains else ()
-        names += (recipe.valid_sources or recipe.train_sources) if validates else ()
+        by_split = {
+            "train": recipe.train_sources if trains else (),
+            "valid": (recipe.valid_sources or recipe.train_sources) if validates else (),
+            "test": recipe.test_sources or recipe.train_sources,
+        }
         self.stores = {store.name: store for store in generated}
-        if wanted := [name for name in names if name not in self.stores]:
-            if root is None:
-                raise InputError(
-                    "This recipe needs records. Pass --records_root_dir or set $RECORDS."
-                )
-            self.stores |= open_sources(root, wanted)
+        self.stores |= _open(root, by_split, self.stores.keys())
 
         self.train_stores = [self.stores[name] for name in recipe.train_sources] if trains else []
         self._batch_samplers(1)
