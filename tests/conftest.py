@@ -57,3 +57,14 @@ def glyph_records(tmp_path_factory):
     write_glyphs(root / "glyphs", (12, 6, 6), 16)
     write_glyphs(root / "runes", (6, 5, 5), 12)
     return root
+
+
+@pytest.fixture(scope="session")
+def tiny_run(glyph_records, tmp_path_factory):
+    """A finished run of `tiny.gin`: its folder, and what it printed. Do not write there."""
+    from tests.miniatures import call_train  # Late, since it imports Keras.
+
+    folder = tmp_path_factory.mktemp("runs") / "tiny"
+    finished = call_train(glyph_records, folder)
+    assert finished.status == 0, finished.err
+    return folder, finished

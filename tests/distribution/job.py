@@ -1,0 +1,71 @@
+"""A few float16 updates and an evaluation, on whatever replicas this process is part of.
+
+python -m tests.distribution.job RECORDS OUTPUT LOGICAL_DEVICES
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from scone_tf import runtime
+
+runtime.start_tensorflow()
+
+import tensorflow as tf  # noqa: E402
+
+from scone_tf.data import pipeline  # noqa: E402
+from scone_tf.data.episode_config import EpisodeConfig  # noqa: E402
+from scone_tf.data.store import ClassStore  # noqa: E402
+from scone_tf.evaluation.scoring import Evaluator  # noqa: E402
+from scone_tf.evaluation.testing import make_tasks  # noqa: E402
+from scone_tf.nn.embedding import Execution  # noqa: E402
+from scone_tf.nn.module import snapshot  # noqa: E402
+from scone_tf.replicas import Replicas  # noqa: E402
+from scone_tf.training.step import Step  # noqa: E402
+from tests.miniatures import make_learner  # noqa: E402
+
+PER_UPDATE = 4
+OVERFLOWING_EPISODE = 1
+
+
+def work(records, replicas):
+    """Returns every variable after one skipped and one real update, and the accuracies."""
+    with replicas.scope():
+        learner = make_learner(execution=Execution("mixed_float16"), weight_decay=0.01)
+    objective = learner.objective
+
+    def overflowing(episode):
+        factor = tf.where(episode.source == OVERFLOWING_EPISODE, 1e9, 1.0)
+        result = objective(episode)
+        return result._replace(loss=result.loss * factor)
+
+    learner.objective = overflowing
+    config = EpisodeConfig(min_way=2, max_way=5, max_queries=2, max_support=15)
+    (task,) = make_tasks([ClassStore(records / "glyphs")], "train", config, 5, seed=0)
+    assert len({len(plan.image_records) for plan in task.plans}) > 2
+    reader = pipeline.Reader(learner.preprocessing)
+
+    def numbered(numbers):
+        pairs = tf.data.Dataset.zip(reader.episodes([task.store], [task.sampler], numbers), numbers)
+        return pairs.map(lambda episode, number: episode._replace(source=number))
+
+    accuracies = Evaluator(learner, reader, replicas).accuracies(task)
+    step, dataset = Step(learner, replicas), replicas.feed(numbered, 0)
+    step.variables["loss_scale/scale"].assign(2.0**9)
+    step.prepare(dataset.element_spec)
+    elements = iter(dataset)
+    for _ in range(2):
+        outcome = step([next(elements) for _ in range(PER_UPDATE // replicas.count)], 1e-3)
+    found = snapshot(step.variables | outcome._asdict())
+    for name, variable in step.variables.items():
+        copies = replicas.strategy.experimental_local_results(getattr(variable, "_value", variable))
+        assert len(copies) == len(replicas.devices)
+        np.testing.assert_array_equal(copies[-1].numpy(), found[name])
+    return found | {"accuracies": accuracies, "replicas": replicas.count}
+
+
+if __name__ == "__main__":
+    logical = [tf.config.LogicalDeviceConfiguration()] * int(sys.argv[3])
+    tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], logical)
+    np.savez(sys.argv[2], **work(Path(sys.argv[1]), Replicas()))

@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+from scipy.special import log_softmax
+
+from scone_tf.episode import Batch
+from scone_tf.learners.classifier import Classifier
+from scone_tf.nn.conv4 import Conv4
+from scone_tf.nn.embedding import Execution
+from scone_tf.preprocessing import Preprocessing
+from tests import oracles
+from tests.miniatures import SIZE, make_episode, scramble
+
+
+@pytest.mark.parametrize("pad", [False, True])
+def test_loss_and_running_statistics_match_the_plain_computation(pad):
+    classifier = Classifier(momentum=0.75)
+    classifier.attach(Conv4(8), Preprocessing(SIZE))
+    classifier.set_execution(Execution(chunk_size=8, pad=pad))
+    classifier.create_heads([3, 2])
+    images = make_episode((2, 3)).support_images
+    labels, sources = np.int32([2, 0, 1, 0, 1]), np.int32([0, 0, 1, 1, 0])
+    objective = scramble(classifier).objective(Batch(images, labels, labels, labels, sources))
+
+    weights = oracles.weights_of(classifier)
+    network = oracles.Network(weights, np.ones(1))
+    logits = (network(images) @ weights["heads/kernel"] + weights["heads/bias"]).numpy()
+    own = [row[3:] if source else row[:3] for row, source in zip(logits, sources, strict=True)]
+    loss = -np.mean([log_softmax(row)[label] for row, label in zip(own, labels, strict=True)])
+    assert float(objective.loss) == pytest.approx(loss, rel=1e-5)
+    old = np.concatenate(list(oracles.running_moments(weights).values()))
+    new = np.concatenate(list(network.measured.values()))
+    np.testing.assert_allclose(objective.running_values, 0.75 * old + 0.25 * new, atol=1e-5)

@@ -1,0 +1,95 @@
+import pytest
+
+from scone_tf import config, parts
+from scone_tf.errors import InputError
+
+RECIPES = sorted(path.name for path in config.config_folder().glob("*.gin"))
+MACROS = {
+    "pretrain_steps": (11, lambda r: r.pretraining.steps),
+    "finetune_steps": (12, lambda r: r.finetuning.steps),
+    "validate_every": (13, lambda r: r.validate_every),
+    "checkpoint_every": (14, lambda r: r.checkpoint_every),
+    "valid_episodes": (15, lambda r: r.valid_episodes),
+    "test_episodes": (16, lambda r: r.test_episodes),
+    "episodes_per_update": (17, lambda r: r.finetuning.episodes_per_update),
+    "image_size": (48, lambda r: r.preprocessing.image_size),
+    "max_shot": (19, lambda r: r.learner.film_rows),
+    "precision": ("mixed_float16", lambda r: r.hardware.precision),
+}
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_every_recipe_takes_every_macro_from_any_folder(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    bindings = [f"{macro}={value!r}" for macro, (value, _) in MACROS.items()]
+    configured = config.load([f"gin/{name}"], bindings)
+    for value, read in MACROS.values():
+        assert read(configured.recipe) == value
+    (tmp_path / "saved.gin").write_text(configured.text)
+    assert config.load(["saved.gin"]).settings == configured.settings
+
+
+@pytest.mark.parametrize(
+    ("name", "layout", "head", "statistics", "train_only", "max_shot", "test_episodes"),
+    [
+        ("scone_md", "torchvision", "CosineHead", "frozen", "film", 200, 1000),
+        ("scone_imagenet", "meta_dataset", "EuclideanHead", "support", None, 200, 600),
+        ("scone_shots", "meta_dataset", "EuclideanHead", "support", None, 40, 600),
+    ],
+)
+def test_the_papers_settings(name, layout, head, statistics, train_only, max_shot, test_episodes):
+    recipe = config.load([f"gin/{name}.gin"]).recipe
+    learner = recipe.learner
+    assert (recipe.backbone.depth, recipe.backbone.layout) == (18, layout)
+    assert parts.describe(learner.head)["kind"] == head
+    assert (learner.statistics, learner.train_only) == (statistics, train_only)
+    assert (learner.film_rows, learner.weight_decay) == (max_shot, 1e-8)
+    assert (recipe.preprocessing.image_size, recipe.test_episodes) == (128, test_episodes)
+    assert (recipe.validate_every, recipe.valid_episodes) == (2000, 600)
+
+
+@pytest.mark.parametrize("name", ["scone_shots", "scone_shots_small"])
+@pytest.mark.parametrize("shots", [5, (2, 9)])
+def test_train_shots_govern_training_and_validation(name, shots):
+    recipe = config.load([f"gin/{name}.gin"], [f"train_shots={shots}"]).recipe
+    assert recipe.train_config.shot == recipe.valid_config.shot == shots
+
+
+def test_a_part_changes_one_axis():
+    recipe = config.load(["gin/scone_md.gin", "gin/parts/backbone/conv4.gin"]).recipe
+    assert (type(recipe.backbone).__name__, recipe.learner.train_only) == ("Conv4", "film")
+
+
+def test_a_misspelt_binding_names_its_file_and_line(tmp_path):
+    path = tmp_path / "mine.gin"
+    path.write_text("include 'gin/demo.gin'\n\nShotConditioning.smothing = 0.3\n")
+    with pytest.raises(InputError, match=r"mine.gin, line 3.*'ShotConditioning.smoothing'"):
+        config.load([str(path)])
+
+
+@pytest.mark.parametrize(
+    ("binding", "message"),
+    [
+        ("finetune_step=5", "Did you mean 'finetune_steps'"),
+        ("finetune_steps=-1", "whole number"),
+        ("precision=float32", "with quotes around text"),
+        ("precision='half'", "Use one of"),
+        ("Recipe.backbone=@Resnet()", "Did you mean 'ResNet'"),
+        ("Recipe.backbone=@ResNet", "parentheses"),
+        ("ResNet.depth=34", "does not use"),
+        ("trian/EpisodeConfig.way=3", "train/EpisodeConfig.way"),
+        ("max_shot=%max_shot", "refers to itself"),
+    ],
+)
+def test_bad_bindings_are_explained(binding, message):
+    with pytest.raises(InputError, match=message):
+        config.load(["gin/demo.gin"], [binding])
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("gin/scone_mb.gin", "Did you mean 'gin/scone_md.gin'"), ("gin/parts/base.gin", "image_size")],
+)
+def test_bad_files_are_explained(name, message):
+    with pytest.raises(InputError, match=message):
+        config.load([name])

@@ -1,0 +1,124 @@
+"""Whole runs: what they leave, and how they resume."""
+
+import json
+import shutil
+import signal
+import time
+
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+
+from scone_tf import model_store, train
+from scone_tf.run_dir import RunDir
+from scone_tf.training.recipe import Finetuning
+from tests.miniatures import arrays, assert_refused, call, call_train, start, train_flags
+
+pytestmark = pytest.mark.slow
+
+
+def results(folder):
+    return json.loads((folder / "results.json").read_text())["results"]
+
+
+def assert_same_run(folder, expected):
+    for stage in ("pretrain", "finetune"):
+        found, wanted = (getattr(RunDir(f), stage).read_checkpoint(20) for f in (folder, expected))
+        np.testing.assert_equal(found, wanted)
+    assert results(folder) == results(expected)
+
+
+@pytest.fixture
+def copied_run(tiny_run, tmp_path):
+    return shutil.copytree(tiny_run[0], tmp_path / "tiny")
+
+
+def test_results_say_what_produced_them(tiny_run):
+    folder, finished = tiny_run
+    rows = results(folder)
+    stages = [("pretrain", 1), ("pretrain", 4), ("finetune", 1), ("finetune", 4)]
+    assert [(row["stage"], row["shot"]) for row in rows] == stages
+    assert rows[1]["episodes_id"] == rows[3]["episodes_id"]
+    last = rows[-1]
+    expected = {"source": "glyphs", "split": "test", "way": 5, "episodes": 10, "seed": 0}
+    assert (expected | {"batch_norm": "frozen", "precision": "float32"}).items() <= last.items()
+    assert last["smoothing"] in (0, 0.5)
+    assert last["accuracy"] == pytest.approx(np.mean(last["episode_accuracies"]))
+    assert f"{last['accuracy']:.2f} ± {last['ci95']:.2f}" in finished.out
+    assert f"Chose step {last['step']}," in finished.err
+    assert "Precision: float32" in finished.err
+
+
+def test_tensorboard_shows_the_run(tiny_run):
+    events = EventAccumulator(str(tiny_run[0] / "finetune")).Reload()
+    assert set(events.Tags()["tensors"]) >= {
+        "train/loss", "train/accuracy", "train/learning_rate", "valid/glyphs", "valid/runes",
+        "speed/images_per_second", "speed/input_wait_percent", "film/distance", "episode",
+        "configuration",
+    }  # fmt: skip
+    assert [event.step for event in events.Tensors("valid/runes")] == [0, 10, 20]
+
+
+def test_a_finished_run_only_prints_its_results(tiny_run, copied_run, tmp_path):
+    again = call_train(tmp_path / "no records needed", copied_run)
+    assert (again.status, again.out) == (0, tiny_run[1].out)
+
+
+def test_a_changed_configuration_is_refused_with_the_difference(glyph_records, copied_run):
+    changed = call_train(glyph_records, copied_run, "ShotConditioning.smoothing=0.25")
+    assert_refused(changed, "ShotConditioning.smoothing: 0.5 -> 0.25", "--run_dir")
+    assert_refused(call_train(glyph_records, copied_run, "finetune_steps=10"), "20 -> 10")
+    assert_refused(call_train(glyph_records, copied_run, flags=["--seed=1"]), "seed: 0 -> 1")
+
+
+def test_signals_and_kills_in_each_stage_change_nothing(glyph_records, tiny_run, tmp_path):
+    folder = tmp_path / "tiny"
+    for stage, number, status in (
+        (RunDir(folder).pretrain, signal.SIGTERM, 128 + signal.SIGTERM),
+        (RunDir(folder).finetune, signal.SIGKILL, -signal.SIGKILL),
+    ):
+        with start("train", *train_flags(glyph_records, folder), cwd=tmp_path) as process:
+            while process.poll() is None and max(stage.checkpoint_steps(), default=0) < 5:
+                time.sleep(0.005)
+            process.send_signal(number)
+            _, err = process.communicate()
+        assert process.returncode == status, err
+        assert "Traceback" not in err
+        assert not stage.model.exists()
+    assert "Pre-training resumes at step" in err
+    assert call_train(glyph_records, folder).status == 0
+    assert_same_run(folder, tiny_run[0])
+
+
+def test_more_steps_give_the_longer_run_also_from_a_saved_config(glyph_records, tiny_run, tmp_path):
+    folder, saved = tmp_path / "tiny", f"--gin_config={tiny_run[0] / 'config.gin'}"
+    flags = [saved, f"--run_dir={folder}", f"--records_root_dir={glyph_records}"]
+    shorter = "--gin_bindings=finetune_steps=13"
+    assert call(train, *flags, "--gin_bindings=pretrain_steps=8", shorter).status == 0
+    assert call(train, *flags, shorter).status == 0
+    assert (folder / "superseded/1/results.json").exists()
+    assert "Fine-tuning resumes at step 13" in call(train, *flags).err
+    assert_same_run(folder, tiny_run[0])
+
+
+def test_init_from_skips_pretraining_and_can_freeze_kernels(glyph_records, tiny_run, tmp_path):
+    bindings = ("MetricLearner.train_only='film'", "episodes_per_update=2")
+    flags = [f"--init_from={tiny_run[0]}", "--profile_steps=2"]
+    finished = call_train(glyph_records, tmp_path, *bindings, flags=flags)
+    assert finished.status == 0, finished.err
+    assert "Pre-training" not in finished.err
+    assert list(tmp_path.glob("finetune/**/*.xplane.pb"))
+    first = arrays(model_store.load(str(tiny_run[0]), "pretrain").learner)
+    last, _ = RunDir(tmp_path).finetune.read_checkpoint(20)
+    np.testing.assert_array_equal(last["conv2/kernel"], first["conv2/kernel"])
+    assert len(np.unique(last["conv2.norm/beta"], axis=0)) == 4
+
+
+def test_a_loss_that_stays_non_finite_stops_the_run(glyph_records, tiny_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(Finetuning, "rate", lambda _, step: 1e-3 if step < 10 else 1e30)
+    flags = [f"--init_from={tiny_run[0]}"]
+    finished = call_train(glyph_records, tmp_path, "finetune_steps=500", flags=flags)
+    assert_refused(finished, "not finite", "checkpoint of step 10 is kept")
+    assert RunDir(tmp_path).finetune.checkpoint_steps()[-1] == 10
+    kept, _ = RunDir(tmp_path).finetune.read_checkpoint(10)
+    assert np.abs(kept["conv1/kernel"]).max() < 10

@@ -1,0 +1,65 @@
+import pytest
+import tensorflow as tf
+
+from scone_tf.errors import InputError
+from scone_tf.hardware import Hardware, fastest_precision
+from scone_tf.replicas import Replicas
+from scone_tf.training import memory
+from tests.miniatures import make_learner
+
+
+@pytest.mark.parametrize(
+    ("gpus", "flags", "expected"),
+    [
+        ([(9, 0)], set(), "mixed_bfloat16"),
+        ([(8, 0), (7, 5)], {"avx512_bf16"}, "mixed_float16"),
+        ([(6, 1)], set(), "float32"),
+        ([], {"avx2", "avx512_bf16"}, "mixed_bfloat16"),
+        ([], {"avx2", "avx512f"}, "float32"),
+    ],
+)
+def test_automatic_precision(gpus, flags, expected):
+    assert fastest_precision(gpus, flags) == expected
+
+
+def test_a_smaller_budget_keeps_fewer_activations():
+    embedder = make_learner().embedder
+    assert embedder.activations_per_image() == 8 * (16**2 + 8**2 + 4**2 + 2**2)
+    roomy, tight, tighter = (
+        Hardware("float32", gib).execution(embedder, Replicas(), 1000) for gib in (1, 0.01, 0.001)
+    )
+    assert roomy.taped_images is None
+    assert tighter.taped_images < tight.taped_images < 1000
+    assert tighter.chunk_size < tight.chunk_size
+
+
+def test_xla_comes_with_padding():
+    execution = Hardware(xla=True).execution(make_learner().embedder, Replicas())
+    assert (execution.xla, execution.pad, execution.winograd) == (True, True, False)
+
+
+@pytest.mark.parametrize("capacity", [100, 1])
+def test_the_largest_episode_is_tried_until_it_fits(capacity, monkeypatch):
+    def small_device(learner, episode):
+        assert (len(episode.support_images), len(episode.query_images)) == (500, 400)
+        if (learner.embedder.execution.taped_images or 900) > capacity:
+            raise tf.errors.ResourceExhaustedError(None, None, "out of memory")
+
+    monkeypatch.setattr(memory, "_try_gradients", small_device)
+    learner = make_learner()
+    arguments = (learner, Hardware(memory_gib=1), Replicas(), (50, 500, 400), True)
+    if capacity == 1:
+        with pytest.raises(InputError, match=r"900 images.*max_support"):
+            memory.fit_to_memory(*arguments)
+    else:
+        memory.fit_to_memory(*arguments)
+        assert 50 <= learner.embedder.execution.taped_images <= 100
+
+
+def test_the_trial_runs_real_gradients_and_leaves_the_weights(caplog):
+    learner = make_learner(train_only="film")
+    before = learner.get_weights()
+    with caplog.at_level("INFO", "scone_tf"):
+        memory.fit_to_memory(learner, Hardware("float32"), Replicas(), (3, 7, 6), trial=True)
+    assert "up to 13 images" in caplog.text
+    assert all((old == new).all() for old, new in zip(before, learner.get_weights(), strict=True))

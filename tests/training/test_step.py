@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+
+from scone_tf.nn.conv4 import Conv4
+from scone_tf.nn.embedding import Execution
+from scone_tf.replicas import Replicas
+from scone_tf.training.step import Step
+from tests.miniatures import EPISODE_SPEC, arrays, distance, make_episode, make_learner
+from tests.oracles import plain_computation
+
+EPISODES = [make_episode((1, 3, 7)), make_episode((2, 2), 5, seed=1)]
+
+
+def prepared(learner, **options):
+    step = Step(learner, Replicas(), **options)
+    step.prepare(EPISODE_SPEC)
+    return step
+
+
+def applied_gradients(step, learner):
+    """After one update, Adam's first moment is a tenth of the gradient that it was given."""
+    return [10 * step.variables[f"adam/m/{w.path}"].numpy() for w in learner.trainable_weights]
+
+
+def test_an_update_averages_its_episodes_and_adds_penalties_once():
+    learner = make_learner(weight_decay=0.05)
+    _, losses, gradients = zip(*(plain_computation(learner, e) for e in EPISODES), strict=True)
+    expected = [
+        (first + second) / 2 + (0.1 * weight.numpy() if weight.name == "kernel" else 0)
+        for first, second, weight in zip(*gradients, learner.trainable_weights, strict=True)
+    ]
+    step, before = prepared(learner, film_rate_multiplier=10), arrays(learner)
+    outcome = step(EPISODES, 1e-3)
+    assert float(outcome.loss) == pytest.approx(np.mean(losses), rel=1e-4)
+    assert outcome.images == 20 + 14
+    assert distance(applied_gradients(step, learner), expected) < 1e-4
+    for name, rate in (("conv1/kernel", 1e-3), ("conv1.norm/beta", 1e-2)):
+        assert np.abs(arrays(learner)[name] - before[name]).max() == pytest.approx(rate, rel=0.01)
+
+
+def test_float16_skips_overflows_then_agrees_with_float32():
+    learner = make_learner(execution=Execution("mixed_float16"))
+    expected, before = plain_computation(learner, EPISODES[0])[2], arrays(learner)
+    step = prepared(learner)
+    step.variables["loss_scale/scale"].assign(2.0**24)
+    step(EPISODES[:1], 1e-3)
+    assert (step.skipped.numpy(), step.variables["loss_scale/scale"].numpy()) == (1, 2**23)
+    np.testing.assert_equal(arrays(learner), before)
+    step.variables["loss_scale/scale"].assign(2.0**10)
+    step(EPISODES[:1], 1e-3)
+    assert (step.skipped.numpy(), step.skipped_in_a_row.numpy()) == (1, 0)
+    assert distance(applied_gradients(step, learner), expected) < 0.1
+
+
+@pytest.mark.slow
+def test_200_random_episodes_trace_once(monkeypatch):
+    learner, rng, traces = make_learner(Conv4(2), train_only="film"), np.random.default_rng(0), []
+    objective = type(learner).objective
+    monkeypatch.setattr(
+        type(learner), "objective", lambda *pair: traces.append(1) or objective(*pair)
+    )
+    step = prepared(learner)
+    for number in range(200):
+        step(
+            [make_episode(rng.integers(1, 4, rng.integers(2, 6)), rng.integers(1, 3))], number / 1e6
+        )
+    assert len(traces) == 1
+    assert step.variables["adam/updates"].numpy() == 200
