@@ -14,7 +14,10 @@ CARNIVORE = "n02075296"  # The root of the valid split.
 DEVICE = "n03183080"  # The root of the test split.
 
 
-def _reachable(start: Iterable[str], edges: Mapping[str, Collection[str]]) -> set[str]:
+Edges = Mapping[str, Collection[str]]
+
+
+def _reachable(start: Iterable[str], edges: Edges) -> set[str]:
     found, queue = set(start), list(start)
     while queue:
         new = set(edges.get(queue.pop(), ())) - found
@@ -23,63 +26,78 @@ def _reachable(start: Iterable[str], edges: Mapping[str, Collection[str]]) -> se
     return found
 
 
-class WordNet:
-    """The nouns of `words.txt`, linked by `wordnet.is_a.txt`."""
+def _reversed(edges: Edges) -> Edges:
+    back = collections.defaultdict(list)
+    for node, targets in edges.items():
+        for target in targets:
+            back[target].append(node)
+    return back
 
-    def __init__(self, is_a: Path, words: Path) -> None:
-        self._is_a, self._words_path = is_a, words
-        self._words = dict(layout.columns(words, 2))
-        self._parents: dict[str, list[str]] = collections.defaultdict(list)
-        self._children: dict[str, list[str]] = collections.defaultdict(list)
+
+def _pruned(children: Edges, leaves: Collection[str], root: str | None = None) -> Edges:
+    """The leaves and their ancestors up to `root`, less each node with a single child.
+
+    Where two removed paths met again, a node is left with one child. Upstream's graphs keep it.
+    """
+    nodes = _reachable(leaves, _reversed(children))
+    if root:
+        nodes &= _reachable([root], children)
+    below = {node: nodes.intersection(children.get(node, ())) for node in nodes}
+
+    def stand_in(node: str) -> str:
+        while len(below[node]) == 1:
+            (node,) = below[node]
+        return node
+
+    return {node: set(map(stand_in, below[node])) for node in nodes if len(below[node]) != 1}
+
+
+class WordNet:
+    """The hierarchy of `wordnet.is_a.txt` over some `classes`, named by `words.txt`."""
+
+    def __init__(self, is_a: Path, words: Path, classes: Collection[str]) -> None:
+        self._classes, self._words = set(classes), dict(layout.columns(words, 2))
+        self._parents = collections.defaultdict(list)
         for parent, child in layout.columns(is_a, 2):
             self._parents[child].append(parent)
-            self._children[parent].append(child)
+        self._check(is_a, words)
+        self._children = _reversed(self._parents)
+        self._whole = _pruned(self._children, classes)
 
-    def split(self, classes: Collection[str]) -> dict[str, Graph]:
+    def split(self) -> dict[str, Graph]:
         """The benchmark's division: carnivores are valid, devices test, and the rest train."""
-        self._check(classes)
-        animals, devices = (_reachable([root], self._children) for root in (CARNIVORE, DEVICE))
-        valid = animals.intersection(classes)  # WordNet has no carnivorous device.
-        test = devices.intersection(classes) - valid
-        return {
-            "train": self._graph(set(classes) - valid - test),
-            "valid": self._graph(valid, within=animals),
-            "test": self._graph(test, within=devices),
-        }
+        valid = self._classes & _reachable([CARNIVORE], self._children)
+        test = self._classes & _reachable([DEVICE], self._children) - valid
+        graphs = {"train": self._graph(_pruned(self._whole, self._classes - valid - test))}
+        for split, leaves, root in (("valid", valid, CARNIVORE), ("test", test, DEVICE)):
+            # A partial copy of ImageNet can lose the root in the first pruning.
+            children = self._whole if root in self._whole else self._children
+            graphs[split] = self._graph(_pruned(children, leaves, root))
+        return graphs
 
-    def unsplit(self, classes: Collection[str]) -> dict[str, Graph]:
-        self._check(classes)
-        return {"train": self._graph(classes), "valid": Graph({}, {}), "test": Graph({}, {})}
+    def unsplit(self) -> dict[str, Graph]:
+        return {"train": self._graph(self._whole), "valid": Graph({}, {}), "test": Graph({}, {})}
 
-    def _check(self, classes: Collection[str]) -> None:
-        if unknown := sorted(name for name in classes if name not in self._parents):
+    def _graph(self, children: Edges) -> Graph:
+        ordered = {node: tuple(sorted(below)) for node, below in children.items()}
+        return Graph(ordered, {node: self._words[node] for node in children})
+
+    def _check(self, is_a: Path, words: Path) -> None:
+        classes, parents = self._classes, self._parents
+        if unknown := sorted(classes - parents.keys()):
             raise InputError(
-                f"{self._is_a} does not list the class {unknown[0]}. Download the file again, or "
+                f"{is_a} does not list the class {unknown[0]}. Download the file again, or "
                 "remove that class."
             )
-        above = _reachable([p for name in classes for p in self._parents[name]], self._parents)
-        if inner := sorted(above.intersection(classes)):
+        above = _reachable([parent for name in classes for parent in parents[name]], parents)
+        if inner := sorted(above & classes):
             raise InputError(
                 f"The class {inner[0]} has other classes below it in WordNet, which none of "
                 "ILSVRC 2012 has. Use that set, or convert these images with `folder`."
             )
-        if nameless := sorted(above.union(classes) - self._words.keys()):
-            raise InputError(f"{self._words_path} lacks {nameless[0]}. Download it again.")
-
-    def _graph(self, leaves: Collection[str], within: set[str] | None = None) -> Graph:
-        """The leaves and their ancestors, less every node that has a single child."""
-        nodes = _reachable(leaves, self._parents)
-        nodes &= nodes if within is None else within
-        below = {node: nodes.intersection(self._children.get(node, ())) for node in nodes}
+        if nameless := sorted((above | classes) - self._words.keys()):
+            raise InputError(f"{words} lacks {nameless[0]}. Download it again.")
         try:
-            upwards = list(graphlib.TopologicalSorter(below).static_order())
+            graphlib.TopologicalSorter({node: parents.get(node, ()) for node in above}).prepare()
         except graphlib.CycleError:
-            raise InputError(f"{self._is_a} has a cycle. Download it again.") from None
-        stand_in: dict[str, str] = {}  # A node itself, or what replaces it among its parents.
-        children = {}
-        for node in upwards:
-            kept = sorted({stand_in[child] for child in below[node]})
-            stand_in[node] = kept[0] if len(kept) == 1 else node
-            if len(kept) != 1:
-                children[node] = tuple(kept)
-        return Graph(children, {node: self._words[node] for node in children})
+            raise InputError(f"{is_a} has a cycle. Download it again.") from None

@@ -27,7 +27,7 @@ Wanted = Callable[[str], bool]
 
 def plan(options: Options) -> Plan:
     duplicates = upstream.imagenet_duplicates(options)
-    wordnet = WordNet(*(_wordnet_file(options, name) for name in ("wordnet.is_a.txt", "words.txt")))
+    is_a, words = (_wordnet_file(options, name) for name in ("wordnet.is_a.txt", "words.txt"))
 
     def wanted(name: str) -> bool:
         base = name.rpartition("/")[2]
@@ -43,7 +43,8 @@ def plan(options: Options) -> Plan:
             f"{options.data_root} has no ImageNet classes. Set --data_root to the folder with "
             f"{_ARCHIVE}.tar, or with one folder or archive per class, such as n01440764."
         )
-    graphs = (wordnet.unsplit if options.source.endswith("_v2") else wordnet.split)(images)
+    wordnet = WordNet(is_a, words, images)
+    graphs = wordnet.unsplit() if options.source == "ilsvrc_2012_v2" else wordnet.split()
     return Plan(assign(images, [graphs[split].leaves() for split in SPLITS]), graphs=graphs)
 
 

@@ -32,10 +32,11 @@ def plan(options: Options) -> Plan:
         builder, image_key, label_key = _prepared(options)
     shards = [Path(path) for split in builder.info.splits.values() for path in split.filepaths]
     total = builder.info.splits.total_num_examples
-    names = builder.info.features[label_key].names
+    feature = builder.info.features[label_key]
+    names = dict(enumerate(feature.names)) if feature.num_classes else {}
     encode = functools.partial(_encode, image_key, options.shorter_side)
     images = {
-        names[label]: Slices(shards, spans, encode)
+        names.get(label, str(label)): Slices(shards, spans, encode)
         for label, spans in _find_classes(shards, total, image_key, label_key).items()
     }
     return Plan(assign(images, splits.of_own_classes(options, sorted(images))))
