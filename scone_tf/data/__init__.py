@@ -1,8 +1,30 @@
 """Meta-Dataset's records and episodes. Importing this package does not import TensorFlow."""
 
 from scone_tf.data.augmentation import Augmentation
+from scone_tf.data.datasets import (
+    batches,
+    class_names,
+    episodes,
+    meta_dataset_preprocessing,
+    numpy_batches,
+    numpy_episodes,
+)
 from scone_tf.data.episode_config import EpisodeConfig
 from scone_tf.episode import Batch, Episode
+from scone_tf.errors import InputError
 from scone_tf.preprocessing import Preprocessing
 
-__all__ = ["Augmentation", "Batch", "Episode", "EpisodeConfig", "Preprocessing"]
+__all__ = [
+    "Augmentation",
+    "Batch",
+    "Episode",
+    "EpisodeConfig",
+    "InputError",
+    "Preprocessing",
+    "batches",
+    "class_names",
+    "episodes",
+    "meta_dataset_preprocessing",
+    "numpy_batches",
+    "numpy_episodes",
+]

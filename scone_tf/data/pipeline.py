@@ -130,8 +130,7 @@ class Reader:
     ) -> tf.data.Dataset:
         """Maps each number to `assemble(images, source, *extras)` for its request, in order."""
         preprocessing = self.preprocessing
-        if augmentation and augmentation.jitter >= preprocessing.resized_size:
-            raise InputError(f"`jitter` is {augmentation.jitter}. Keep it below the image size.")
+        check_jitter(augmentation, preprocessing)
         caches = [self._cache.of(store, split) for store in stores]
 
         def read(number: np.int64) -> tuple[Any, ...]:
@@ -141,9 +140,8 @@ class Reader:
                 cache.slots(wanted.class_ids, wanted.records) if cache else np.zeros(0, np.int64)
             )
             missing = cache.missing(slots) if cache else np.ones(count, bool)
-            examples = np.empty(missing.sum(), object)  # NumPy's own strings drop trailing zeros.
-            examples[:] = stores[wanted.source].examples(
-                wanted.class_ids[missing].tolist(), wanted.records[missing].tolist()
+            examples = read_examples(
+                stores[wanted.source], wanted.class_ids[missing], wanted.records[missing]
             )
             boxes = np.zeros((0, 4), np.float32)
             if augmentation and wanted.rng:
@@ -171,11 +169,9 @@ class Reader:
                 pixels = images.centre_crop(pixels, size)
             return assemble(pixels, tf.reshape(source, []), *(tf.reshape(x, [-1]) for x in rest))
 
-        options = tf.data.Options()
-        options.autotune.enabled = False  # It would grow buffers into half of the memory.
         load = tf.autograph.experimental.do_not_convert(load)
         loaded = numbers.map(load, num_parallel_calls=parallel_calls(), deterministic=True)
-        return loaded.prefetch(2).with_options(options)
+        return with_fixed_buffers(loaded.prefetch(2))
 
     def _decode_examples(self, examples: Tensor) -> Tensor:
         """string [count] to [count, resized_size, resized_size, 3]."""
@@ -185,9 +181,30 @@ class Reader:
             return images.to_uint8(pixels) if self._dtype == tf.uint8 else pixels
 
         side = self.preprocessing.resized_size
-        encoded = tf.io.parse_example(examples, _FEATURES)["image"]
+        encoded = encoded_images(examples)
         signature = tf.TensorSpec([side, side, 3], self._dtype)
         return tf.map_fn(one, encoded, fn_output_signature=signature, parallel_iterations=8)
+
+
+def check_jitter(augmentation: Augmentation | None, preprocessing: Preprocessing) -> None:
+    if augmentation and augmentation.jitter >= preprocessing.resized_size:
+        raise InputError(f"`jitter` is {augmentation.jitter}. Keep it below the image size.")
+
+
+def read_examples(store: ClassStore, class_ids: np.ndarray, records: np.ndarray) -> np.ndarray:
+    examples = np.empty(len(records), object)  # NumPy's own strings drop trailing zeros.
+    examples[:] = store.examples(class_ids.tolist(), records.tolist())
+    return examples
+
+
+def encoded_images(examples: Tensor) -> Tensor:
+    return tf.io.parse_example(examples, _FEATURES)["image"]
+
+
+def with_fixed_buffers(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    options = tf.data.Options()
+    options.autotune.enabled = False  # It would grow buffers into half of the memory.
+    return dataset.with_options(options)
 
 
 def parallel_calls() -> int:
