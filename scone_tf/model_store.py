@@ -3,7 +3,7 @@
 import dataclasses
 from pathlib import Path
 
-from scone_tf import files, parts, run_dir, tensor_file
+from scone_tf import files, parts, pretrained, run_dir, tensor_file
 from scone_tf.errors import InputError
 from scone_tf.learners.base import EpisodicLearner
 from scone_tf.nn import module
@@ -25,6 +25,7 @@ class Origin:
         trained_on: Source -> the names of the classes that training has seen.
         unknown_data: Whether the weights have also seen data that we cannot list.
         running_statistics: Whether batch norm's running statistics fit the weights.
+        public_data: The name of that unlisted data, such as 'ImageNet-1k', if its makers give one.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Origin:
     trained_on: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     unknown_data: bool = False
     running_statistics: bool = True
+    public_data: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,9 +74,17 @@ def read(path: Path) -> Model:
 
 
 def load(reference: str, stage: str = "finetune") -> Model:
-    """Opens a run folder, one of its stages' folders, or a model file.
+    """Opens a run folder, one of its stages' folders, a model file, or public weights.
 
     Args:
+        reference: A path, or hf://owner/model.
         stage: Which of a run's two models to prefer.
     """
+    if imported := pretrained.load(reference):
+        learner = imported.learner
+        origin = Origin(
+            imported.name, step=imported.step, unknown_data=True, public_data=imported.data,
+            running_statistics=learner.statistics == "frozen",
+        )  # fmt: skip
+        return Model(learner, origin)
     return read(run_dir.find_model(Path(reference).expanduser(), stage))

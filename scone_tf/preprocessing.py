@@ -20,6 +20,8 @@ class Preprocessing:
         crop_fraction: `image_size` over `resized_size`.
         mean: Per channel, for pixels from 0 to 1.
         std: Likewise.
+        crop_rounding: Where 'shorter_side' starts a crop that cannot be centred exactly: 'down',
+            as transformers does, or at the 'even' pixel, as timm and torchvision do.
     """
 
     image_size: int = 128
@@ -28,12 +30,14 @@ class Preprocessing:
     crop_fraction: float = 1.0
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    crop_rounding: str = "down"
 
     def __post_init__(self) -> None:
         check_integer("image_size", self.image_size)
         check_number("image_size", self.image_size, 1, 4096)
         check_choice("resize", self.resize, RESIZES)
         check_choice("interpolation", self.interpolation, ("bilinear", "bicubic"))
+        check_choice("crop_rounding", self.crop_rounding, ("down", "even"))
         check_number("crop_fraction", self.crop_fraction, 0.1, 1)
         for name, minimum in (("mean", 0), ("std", 1e-6)):
             values = getattr(self, name)

@@ -1,26 +1,39 @@
 """The one path from encoded bytes to a model's pixels, as TensorFlow ops."""
 
+from collections.abc import Callable
+
 import tensorflow as tf
 
 from scone_tf.episode import Tensor
 from scone_tf.preprocessing import Preprocessing
 
+# Resizes float32 [1, height, width, 3] with antialiasing: (image, new height, new width,
+# interpolation). None keeps a side as it is.
+Resampler = Callable[[Tensor, Tensor | None, Tensor | None, str], Tensor]
+
 
 def decode_and_resize(encoded: Tensor, preprocessing: Preprocessing) -> Tensor:
     """Returns float32 [resized_size, resized_size, 3], from 0 to 255, for a JPEG or a PNG."""
-    side = preprocessing.resized_size
     # Upstream leaves the fast, inexact transform on. The accurate one gives Pillow's pixels.
     upstream = preprocessing.resize in ("meta_dataset", "meta_baseline")
-    image = tf.io.decode_jpeg(encoded, 3, dct_method="" if upstream else "INTEGER_ACCURATE")[None]
+    image = tf.io.decode_jpeg(encoded, 3, dct_method="" if upstream else "INTEGER_ACCURATE")
+    return resize(image[None], preprocessing)
+
+
+def resize(
+    image: Tensor, preprocessing: Preprocessing, resample: Resampler | None = None
+) -> Tensor:
+    """Maps pixels [1, height, width, 3] to float32 [resized_size, resized_size, 3]."""
+    side, resample = preprocessing.resized_size, resample or _resample
     if preprocessing.resize == "meta_dataset":
         image = _resize_aligned(image, side)
     elif preprocessing.resize == "meta_baseline":
         image = tf.floor(_resize_aligned(image, round(side * 126 / 146)))
         image = tf.image.resize(image, [side, side])
     elif preprocessing.resize == "squash":
-        image = _resize(image, tf.constant([side, side]), preprocessing.interpolation)
+        image = resample(image, side, side, preprocessing.interpolation)
     else:
-        image = _resize_shorter_side(image, preprocessing)
+        image = _resize_shorter_side(image, preprocessing, resample)
     return tf.reshape(image, [side, side, 3])
 
 
@@ -28,28 +41,43 @@ def _resize_aligned(image: Tensor, side: int) -> Tensor:
     return tf.compat.v1.image.resize_bilinear(image, [side, side], align_corners=True)
 
 
-def _resize(image: Tensor, size: Tensor, interpolation: str) -> Tensor:
+def _resample(
+    image: Tensor, height: Tensor | None, width: Tensor | None, interpolation: str
+) -> Tensor:
+    old = tf.shape(image)[1:3]
+    size = tf.stack([old[0] if height is None else height, old[1] if width is None else width])
+
     def antialiased() -> Tensor:
         return tf.image.resize(image, size, interpolation, antialias=True)
 
     if interpolation != "bilinear":
         return tf.clip_by_value(antialiased(), 0, 255)
     # Antialiasing changes nothing in an enlargement, and costs several times as much.
-    shrinks = tf.reduce_any(tf.shape(image)[1:3] > size)
-    return tf.cond(shrinks, antialiased, lambda: tf.image.resize(image, size))
+    return tf.cond(tf.reduce_any(old > size), antialiased, lambda: tf.image.resize(image, size))
 
 
-def _resize_shorter_side(image: Tensor, preprocessing: Preprocessing) -> Tensor:
-    side, crop = preprocessing.resized_size, preprocessing.image_size
+def _resize_shorter_side(
+    image: Tensor, preprocessing: Preprocessing, resample: Resampler
+) -> Tensor:
     # A thin strip would grow without bound, and only its middle is kept anyway.
     shape = tf.shape(image)[1:3]
     kept = tf.minimum(shape, 16 * tf.reduce_min(shape))
     image = tf.slice(image, tf.pad((shape - kept) // 2, [[1, 1]]), [1, kept[0], kept[1], 3])
-    size = kept * side // tf.reduce_min(kept)
-    # Placed so that the later centre crop lands where a direct centre crop would.
-    corner = tf.clip_by_value((size - crop) // 2 - (side - crop) // 2, 0, size - side)
-    image = _resize(image, size, preprocessing.interpolation)
-    return tf.slice(image, tf.pad(corner, [[1, 1]]), [1, side, side, 3])
+    size = kept * preprocessing.resized_size // tf.reduce_min(kept)
+    # Public weights met Pillow's pixels, and it goes back to 8 bits after each axis.
+    for axis, step in ((2, (None, size[1])), (1, (size[0], None))):
+        image = resample(image, *step, preprocessing.interpolation)
+        image = tf.floor(tf.gather(image, _window(size[axis - 1], preprocessing), axis=axis) + 0.5)
+    return image
+
+
+def _window(length: Tensor, preprocessing: Preprocessing) -> Tensor:
+    """int32 [resized_size]: pixels of an axis whose centre crop is that of the whole axis."""
+    side, crop = preprocessing.resized_size, preprocessing.image_size
+    start = (length - crop) // 2
+    if preprocessing.crop_rounding == "even":
+        start += (length - crop) % 2 * (start % 2)
+    return tf.clip_by_value(start - (side - crop) // 2 + tf.range(side), 0, length - 1)
 
 
 def to_uint8(pixels: Tensor) -> Tensor:

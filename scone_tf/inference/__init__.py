@@ -1,0 +1,1 @@
+"""The classifier over a user's own examples, its outputs and its exports."""
