@@ -114,4 +114,4 @@ def assert_refused(finished, *phrases):
     assert "Traceback" not in finished.err
     assert not finished.out
     for phrase in phrases:
-        assert phrase in finished.err
+        assert phrase in finished.err, finished.err

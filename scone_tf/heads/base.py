@@ -17,8 +17,9 @@ def membership(labels: Tensor) -> Tensor:
 
 
 def shots_of(labels: Tensor) -> Tensor:
-    """Each class's number of images, int32 [way]."""
-    return ops.cast(ops.sum(membership(labels), axis=0), "int32")
+    """Each class's number of images, int64 [way]."""
+    # TensorFlow keeps int32 on the host, which would have to wait for the GPU to fetch it.
+    return ops.cast(ops.sum(membership(labels), axis=0), "int64")
 
 
 class Head(Module):

@@ -78,7 +78,7 @@ class ShotConditioning(Module):
     def call(self, shots: Tensor, training: bool = False) -> Tensor:
         """Maps each class's shot, int [way], to float32 [max_shot] that sums to 1."""
         kernel = self._train_kernel if training else self._eval_kernel.value
-        rows = ops.clip(ops.cast(shots, "int32"), 1, self.max_shot) - 1
+        rows = ops.clip(ops.cast(shots, "int64"), 1, self.max_shot) - 1
         summed = ops.sum(ops.take(kernel, rows, axis=0), axis=0)
         return summed / ops.sum(summed)
 

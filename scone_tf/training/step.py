@@ -115,7 +115,8 @@ class Step:
     def _apply_sums(self, sums: _Sums, rate: Tensor) -> Outcome:
         # Reduced before the check, so that one replica's overflow makes all of them skip.
         if self._replicas.count > 1:
-            sums = tf.distribute.get_replica_context().all_reduce("SUM", sums)
+            placed = tf.nest.map_structure(tf.identity, sums)  # Arguments have no device yet.
+            sums = tf.distribute.get_replica_context().all_reduce("SUM", placed)
         penalties, _ = self._differentiate(lambda: (self._learner.penalty(), None))
         factor = 1 / (sums.episodes * self._loss_scale.value())
         gradients = [g * factor + p for g, p in zip(sums.gradients, penalties, strict=True)]

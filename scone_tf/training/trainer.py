@@ -133,6 +133,9 @@ class Trainer:
         return self._is_multiple_of(self.validate_every) if self._done else self.validate_at_start
 
     def _validate_and_save(self) -> None:
+        # Weights that no longer train can still give finite logits. One skip is routine in float16.
+        if self._done < self.stage.steps and self.step.skipped_in_a_row.numpy() > 1:
+            return
         if self.validate and self._validation_is_due():
             by_source = self.validate()
             mean = float(np.mean(list(by_source.values())))

@@ -54,7 +54,7 @@ def test_a_killed_worker_ends_the_other_and_the_job_resumes(glyph_records, tmp_p
     other.kill()
     _, err = chief.communicate(timeout=900)
     assert chief.returncode == 1, err
-    assert "Lost contact with another worker" in err
+    assert "Lost contact with another worker" in err, err
     assert "Traceback" not in err
 
     chief, other = start_workers(lambda _: command)
