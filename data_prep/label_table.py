@@ -84,8 +84,9 @@ def _find(root: Path, name: str) -> str | None:
     """The file that a cell names, also with Windows's separators or macOS's accents."""
     for slashed in (name, name.replace("\\", "/")):
         for spelling in (slashed, *(unicodedata.normalize(f, slashed) for f in ("NFC", "NFD"))):
-            if os.path.isfile(os.path.join(root, spelling)):
-                return str(Path(spelling))
+            on_disk = os.fsdecode(spelling.encode())  # Names are UTF-8, whatever the locale.
+            if os.path.isfile(os.path.join(root, on_disk)):
+                return str(Path(on_disk))
     return None
 
 
@@ -146,13 +147,15 @@ def _label_column(
 ) -> int:
     headings = list(map(_plain, header.cells))
     filled = {i for line in body for i, cell in enumerate(line.cells) if cell} - taken
-    if wanted:
-        columns = [i for i in filled if i < len(headings) and headings[i] == _plain(wanted)]
-    else:
-        columns = [i for i in filled if i < len(headings) and headings[i] in _LABEL_HEADINGS]
-        columns = columns or list(filled)
+    accepted = (_plain(wanted),) if wanted else _LABEL_HEADINGS
+    named = {i for i, heading in enumerate(headings) if heading in accepted} - taken
+    if named and not named & filled:
+        raise InputError(f"The column {header.cell(min(named))!r} of {path} is empty. Fill it in.")
+    columns = named & filled if named or wanted else filled
     if len(columns) == 1:
-        return columns[0]
+        if header.cells and not named:
+            log.info("Taking the labels from the column %r.", header.cell(min(columns)))
+        return min(columns)
     if not filled:
         raise InputError(f"{path} has paths but no labels. Add a column `label`.")
     if not header.cells:
@@ -165,9 +168,10 @@ def _label_column(
 def _warn_of_lookalikes(labels: Sequence[str]) -> None:
     spellings: dict[str, list[str]] = {}
     for label in labels:
-        spellings.setdefault(" ".join(label.casefold().split()), []).append(repr(label))
+        key = re.sub(r"[\s_'’‘\-–—]|\.$", "", unicodedata.normalize("NFKC", label).casefold())
+        spellings.setdefault(key, []).append(repr(label))
     if alike := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
         log.warning(
-            "Labels that differ only in case or spacing become separate classes: %s.",
+            "Labels that differ only in case, spacing or punctuation become separate classes: %s.",
             console.some(alike),
         )

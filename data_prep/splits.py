@@ -1,10 +1,12 @@
 """Divides classes into train, valid and test, as Meta-Dataset does."""
 
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
-from scone_tf import files
+from scone_tf import console, files
 from scone_tf.console import log
 from scone_tf.data.spec import SPLITS
 from scone_tf.errors import InputError
@@ -41,18 +43,34 @@ def apportion(total: int, shares: Sequence[int], least: int = 0) -> list[int]:
     return sizes
 
 
-def listed(options: Options, source: str, names: Sequence[str]) -> list[list[str]] | None:
-    """The splits of `<source>_splits.json` in --splits_root, if it names exactly these classes."""
+def listed(
+    options: Options, source: str, names: Sequence[str], binding: bool = False
+) -> list[list[str]] | None:
+    """The splits of `<source>_splits.json` in --splits_root, if it names exactly these classes.
+
+    Args:
+        binding: Refuse a list of other classes. Upstream's lists may meet a partial copy.
+    """
     path = options.splits_root / f"{source}_splits.json" if options.splits_root else None
     if path is None or not path.exists():
         return None
     content = files.read_json(path)
+    # An editor and a file system can spell an accent in different ways.
+    spellings = {
+        unicodedata.normalize(form, name): name for name in names for form in ("NFC", "NFD")
+    }
+    spellings |= {name: name for name in names}
     with files.fields_of(path):
-        splits = [list(content[split]) for split in SPLITS]
-        if sorted(name for split in splits for name in split) == sorted(names):
-            log.info("Using the splits in %s.", path)
-            return splits
-    log.warning("Ignoring %s, which does not name exactly the classes that were found.", path)
+        splits = [[spellings.get(name, name) for name in content[split]] for split in SPLITS]
+    given, found = Counter(name for split in splits for name in split), Counter(names)
+    if given == found:
+        log.info("Using the splits in %s.", path)
+        return splits
+    odd = console.some(list(map(repr, (given - found) + (found - given))))
+    problem = f"{path} does not name each class that was found exactly once: see {odd}."
+    if binding:
+        raise InputError(f"{problem} Correct the list, or leave --splits_root out.")
+    log.warning("%s Ignoring it.", problem)
     return None
 
 
@@ -69,7 +87,7 @@ def of_own_classes(options: Options, names: Sequence[str]) -> list[list[str]]:
     """Splits of the sizes that the user chose. Splits without a size share the other classes."""
     wanted, total = options.split_sizes, len(names)
     if all(size is None for size in wanted):
-        if splits := listed(options, options.name, names):
+        if splits := listed(options, options.name, names, binding=True):
             return splits
         if total < len(SPLITS) * _LEAST_WAY:
             log.info(

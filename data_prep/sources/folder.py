@@ -76,7 +76,7 @@ def _from_folders(options: Options) -> tuple[Listing, list[Rejection]]:
     nested = [name for name in nested if layout.subfolders(root / name)]
     if nested and (len(named) == len(names) or len(nested) > 1):
         parents = {name: None if _resplits(options) else split for name, split in named.items()}
-    listing = collections.defaultdict(list)
+    listing: dict[tuple[str | None, str], list[str]] = collections.defaultdict(list)
     rejected = []
     for parent in dict.fromkeys(["", *parents]):
         for name in sorted(os.listdir(root / parent)):

@@ -9,6 +9,7 @@ import collections
 import contextlib
 import functools
 import hashlib
+import logging
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -28,6 +29,7 @@ from ..plan import Options, Plan, assign
 
 def plan(options: Options) -> Plan:
     runtime.start_tensorflow()
+    logging.getLogger("absl").setLevel(logging.ERROR)  # It warns of every unprepared dataset.
     with contextlib.redirect_stdout(sys.stderr):  # TFDS prints its progress.
         builder, image_key, label_key = _prepared(options)
     shards = [Path(path) for split in builder.info.splits.values() for path in split.filepaths]

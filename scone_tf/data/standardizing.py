@@ -1,5 +1,6 @@
 """A reader of standardised float32 images, for models that are not ours."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -66,7 +67,7 @@ class StandardizingReader(pipeline.Reader):
             each = tf.data.Dataset.from_tensor_slices(
                 (pipeline.encoded_images(examples), boxes, seeds)
             )
-            pixels = each.map(lambda *image: self._image(*image, augmentation), runtime.cores())
+            pixels = each.map(functools.partial(self._image, augmentation), runtime.cores())
             whole = pixels.batch(tf.size(examples, tf.int64))
             return whole.map(lambda batch: assemble(batch, source, *rest))
 
@@ -75,7 +76,7 @@ class StandardizingReader(pipeline.Reader):
         )
 
     def _image(
-        self, encoded: Tensor, box: Tensor, seed: Tensor, augmentation: Augmentation | None
+        self, augmentation: Augmentation | None, encoded: Tensor, box: Tensor, seed: Tensor
     ) -> Tensor:
         """float32 [image_size, image_size, 3]."""
         size = self.preprocessing.image_size
