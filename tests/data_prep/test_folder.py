@@ -1,0 +1,139 @@
+import os
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from scone_tf import data
+from tests.data.helpers import decoded, difference, encoded, photo
+from tests.data_prep.helpers import Converted, attempt, class_folders, jpeg, run, write_files
+from tests.miniatures import assert_refused
+
+
+def convert(tmp_path, *flags):
+    return Converted("folder", tmp_path / "in", tmp_path / "records", *flags)
+
+
+def test_two_folders_with_any_names_give_episodes(tmp_path):
+    names = ["chat noir ü 猫", os.fsdecode(b"=1+1 'x' \"y\" \\ \xff\n")]
+    contents = {
+        f"{name}/deep/ {name} {n}": jpeg(n + 30 * c)
+        for c, name in enumerate(names)
+        for n in range(30)
+    }
+    root = write_files(tmp_path / "my pets", contents)
+    assert attempt("folder", root, tmp_path / "records").status == 0
+    assert data.class_names(tmp_path / "records", "my pets") == tuple(sorted(names))
+    config = data.EpisodeConfig(2, 5, 25)
+    episode = next(data.numpy_episodes(tmp_path / "records", "my pets", "test", config))
+    assert len(episode.query_images) == 50
+
+
+def test_files_are_judged_by_content_and_each_rejection_is_listed(tmp_path):
+    image, grey = Image.fromarray(photo()), photo()[..., 0]
+    good = {
+        "1 webp.jpg": encoded(image, "WEBP"),
+        "2.tif": encoded(image, "TIFF"),
+        "3 rgba.png": encoded(image.convert("RGBA")),
+        "4 cmyk.jpg": encoded(image.convert("CMYK"), "JPEG"),
+        "5.gif": encoded(image, "GIF", save_all=True, append_images=[image.rotate(90)]),
+        "6 grey": encoded(grey, "JPEG"),
+        "7 deep.png": encoded(grey.astype(np.uint16) * 257),
+    }
+    bad = {"cut.jpg": jpeg()[:-60], "empty.jpg": b"", "notes.txt": "hello"}
+    write_files(tmp_path / "in/a", good | bad | {"._x.jpg": b"\0\5", "Thumbs.db": b"x"})
+    write_files(tmp_path / "in", {"b/1.jpg": jpeg(), "stray.jpg": jpeg(), "c/x.pdf": "%PDF"})
+    write_files(tmp_path / "in", {".git/x": "", "__MACOSX/a/1.jpg": "", ".22 rifle/1.jpg": jpeg()})
+    (tmp_path / "in/a/gone.jpg").symlink_to("nowhere")
+    made = convert(tmp_path)
+    assert made.report["files"] == [[f"a/{name}" for name in good], ["b/1.jpg"]]
+    for stored, expected in zip(
+        made.images["a"], [photo()] * 5 + [np.dstack([grey] * 3)] * 2, strict=True
+    ):
+        assert difference(decoded(stored), expected) < 6
+    others = {"stray.jpg", "c/x.pdf", "a/gone.jpg", ".22 rifle"}
+    assert set(made.rejected) == {f"a/{name}" for name in bad} | others
+    assert all(f"{name}: {reason}" in made.err for name, reason in made.rejected.items())
+    assert "left out: 'c'" in made.err and "'b' has 1" in made.err
+
+
+@pytest.mark.parametrize(
+    ("classes", "flags", "sizes"),
+    [
+        (14, [], (0, 0, 14)),
+        (15, [], (5, 5, 5)),
+        (50, [], (32, 8, 10)),
+        (10, ["--test_classes=10"], (0, 0, 10)),
+        (10, ["--valid_classes=2", "--test_classes=3"], (5, 2, 3)),
+    ],
+)
+def test_split_sizes(tmp_path, classes, flags, sizes):
+    class_folders(tmp_path / "in", classes, 1)
+    assert convert(tmp_path, *flags).spec.classes_per_split == sizes
+
+
+def test_split_folders_are_kept_and_leaks_are_reported(tmp_path):
+    contents = {
+        "Train/cat/1.jpg": jpeg(1), "Train/dog/1.jpg": jpeg(2), "val/owl/1.jpg": jpeg(3),
+        "test/cat/1.jpg": jpeg(4), "test/fox/copy.jpg": jpeg(2),
+    }  # fmt: skip
+    write_files(tmp_path / "in", contents)
+    made = convert(tmp_path)
+    assert [*map(made.names, ["train", "valid", "test"])] == [
+        ["cat", "dog"],
+        ["owl"],
+        ["cat", "fox"],
+    ]
+    assert "more than one split: 'cat'" in made.err
+    assert "Train/dog/1.jpg (train class 'dog') = test/fox/copy.jpg (test class 'fox')" in made.err
+    pooled = Converted("folder", tmp_path / "in", tmp_path / "pooled", "--test_classes=4")
+    assert sorted(pooled.images["cat"]) == sorted([jpeg(1), jpeg(4)])
+
+
+def test_a_list_assigns_classes_to_splits_and_has_to_match(tmp_path):
+    write_files(tmp_path / "in", {"cafe\u0301/1.jpg": jpeg(1), "tea/1.jpg": jpeg(2)})
+    lists = '{"train": ["tea"], "valid": [], "test": ["café"]}'
+    write_files(tmp_path, {"made_splits.json": lists, "in_splits.json": lists.replace("tea", "te")})
+    assert convert(tmp_path, f"--splits_root={tmp_path}").names("test") == ["cafe\u0301"]
+    finished = attempt("folder", tmp_path / "in", tmp_path / "records", f"--splits_root={tmp_path}")
+    assert_refused(finished, "see 'te', 'tea'")
+
+
+def test_a_class_may_be_called_train(tmp_path):
+    write_files(tmp_path / "in", {"train/steam/1.jpg": jpeg(1), "bus/1.jpg": jpeg(2)})
+    assert convert(tmp_path).names("test") == ["bus", "train"]
+
+
+def test_a_folder_one_level_too_high_gets_a_warning(tmp_path):
+    class_folders(tmp_path / "in/images", 2, 2)
+    assert "only one class" in convert(tmp_path).err
+
+
+@pytest.mark.parametrize(("flags", "height"), [([], 512), (["--shorter_side=0"], 520)])
+def test_large_photos_shrink_unless_declined(tmp_path, flags, height):
+    write_files(tmp_path / "in", {"a/1.jpg": encoded(photo(0, 520, 600), "JPEG")})
+    assert decoded(convert(tmp_path, *flags).images["a"][0]).shape[0] == height
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["foldr"], "Did you mean 'folder'"),
+        ([], "Name a source"),
+        (["folder", "--data_root="], "--data_root is required"),
+        (["folder", "--data_root={}/nowhere"], "does not exist"),
+        (["folder", "--data_root={}/in/c00"], "no class with a readable image"),
+        (["folder", "--records_root_dir={}/in/records"], "would count as a class"),
+        (["folder", "--records_root_dir={}/file/records"], "Cannot write"),
+        (["folder", "--name=../up"], "cannot name a source"),
+        (["folder", "--test_classes=4"], "there are 3 classes"),
+        (["folder", "--workers=0"], "workers"),
+        (["dtd", "--test_classes=4"], "only for folder and tfds"),
+    ],
+)
+def test_mistakes_in_flags_are_refused_and_leave_nothing(tmp_path, flags, cause):
+    class_folders(tmp_path / "in", 3, 1)
+    (tmp_path / "file").touch()
+    usual = [f"--data_root={tmp_path}/in", f"--records_root_dir={tmp_path}/records"]
+    assert_refused(run(*usual, *(flag.format(tmp_path) for flag in flags)), cause)
+    assert not list(tmp_path.glob("records/*")) and len(os.listdir(tmp_path / "in")) == 3
