@@ -2,6 +2,9 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from scone_tf import files, parts, pretrained, run_dir, tensor_file
 from scone_tf.errors import InputError
@@ -47,30 +50,34 @@ class Model:
         return tensor_file.digest(module.snapshot(module.named_weights(self.learner)))
 
 
-def save(path: Path, model: Model) -> None:
+def as_data(model: Model) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """A model's weights, and its description as JSON."""
     learner = model.learner
-    description = {
+    return module.snapshot(module.named_weights(learner)), {
         "learner": parts.describe(learner),
         "backbone": parts.describe(learner.backbone),
         "preprocessing": dataclasses.asdict(learner.preprocessing),
         "origin": dataclasses.asdict(model.origin),
     }
-    arrays = module.snapshot(module.named_weights(learner))
-    tensor_file.write(path, "model", FORMAT, arrays, description)
 
 
-def read(path: Path) -> Model:
-    arrays, description = tensor_file.read(path, "model", FORMAT)
+def from_data(arrays: dict[str, np.ndarray], description: dict[str, Any], path: Path) -> Model:
+    """The inverse of `as_data`, for data that came from `path`."""
     with files.fields_of(path):
-        learner, backbone = (
-            parts.build(description["learner"]),
-            parts.build(description["backbone"]),
-        )
+        learner, backbone = (parts.build(description[part]) for part in ("learner", "backbone"))
         if not isinstance(learner, EpisodicLearner) or not isinstance(backbone, Backbone):
             raise InputError(f"{path} does not describe a learner and a backbone. Restore it.")
         learner.attach(backbone, Preprocessing(**description["preprocessing"]))
         module.assign(module.named_weights(learner), arrays, path)
         return Model(learner, Origin(**description["origin"]))
+
+
+def save(path: Path, model: Model) -> None:
+    tensor_file.write(path, "model", FORMAT, *as_data(model))
+
+
+def read(path: Path) -> Model:
+    return from_data(*tensor_file.read(path, "model", FORMAT), path)
 
 
 def load(reference: str, stage: str = "finetune") -> Model:

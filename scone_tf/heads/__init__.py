@@ -1,3 +1,3 @@
 """Classifiers over features. Importing registers them."""
 
-from scone_tf.heads import centroid  # noqa: F401
+from scone_tf.heads import centroid, logistic, whitened  # noqa: F401

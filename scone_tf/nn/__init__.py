@@ -1,3 +1,3 @@
-"""Backbones, their shot-conditioned normalisation, and how they are run. Importing registers them."""
+"""Backbones, their conditional normalisation, and how they are run. Importing registers them."""
 
 from scone_tf.nn import conditioning, conv4, resnet, vit  # noqa: F401

@@ -1,6 +1,7 @@
 """DINOv2's vision transformer, with conditional layer normalisation."""
 
 import functools
+import math
 
 import numpy as np
 import tensorflow as tf
@@ -29,6 +30,19 @@ def _bicubic_weights(old: int, new: int, antialias: bool) -> np.ndarray:
     far = sharpness * (gap - 1) * (gap - 2) ** 2
     weights = np.select([gap < 1, gap < 2], [near, far]) @ np.eye(old)[sources.clip(0, old - 1)]
     return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+
+
+def pool(class_token: Tensor, patches: Tensor, weight: float, focus: float = 4.0) -> Tensor:
+    """Adds to the class token [count, width] the mean of its patches [count, side², width].
+
+    Args:
+        weight: The length of that mean, over the class token's.
+        focus: A patch weighs exp(-focus r²), where r is 0 in the middle and 1 at an edge.
+    """
+    axis = np.exp(-focus * np.linspace(-1, 1, math.isqrt(patches.shape[1])) ** 2)
+    mean = tf.reduce_sum(patches * np.outer(axis, axis).reshape(-1, 1).astype(np.float32), 1)
+    length = tf.sqrt(tf.reduce_sum(tf.square(class_token), 1, keepdims=True))
+    return class_token + weight * length * tf.math.l2_normalize(mean, 1)
 
 
 class LayerNorm(Film):
@@ -123,6 +137,7 @@ class ViT(Backbone):
         registers: Further tokens that belong to no patch.
         gated: SwiGLU in place of GELU.
         epsilon: Of the layer norms.
+        patch_weight: Above 0, the features also hold the central patches; see `pool`.
     """
 
     def __init__(
@@ -136,16 +151,18 @@ class ViT(Backbone):
         registers: int = 0,
         gated: bool = False,
         epsilon: float = 1e-6,
+        patch_weight: float = 0.0,
     ) -> None:
         super().__init__()
         self.width, self.depth, self.heads, self.hidden = width, depth, heads, hidden
         self.patch_size, self.grid, self.registers = patch_size, grid, registers
-        self.gated, self.epsilon = gated, epsilon
+        self.gated, self.epsilon, self.patch_weight = gated, epsilon, patch_weight
         for name in ("width", "depth", "heads", "hidden", "patch_size", "grid"):
             check_integer(name, getattr(self, name))
         check_integer("registers", registers, 0)
         check_choice("gated", gated, (True, False))
         check_number("epsilon", epsilon)
+        check_number("patch_weight", patch_weight)
         if width % heads:
             raise InputError(f"`width` is {width}. Use a multiple of the {heads} heads.")
         self.patches = _Dense("patches", 3 * patch_size**2, width)
@@ -170,11 +187,18 @@ class ViT(Backbone):
         return self.width
 
     def call(self, images: Tensor, *, context: Context) -> Tensor:
+        if not self.patch_weight:
+            return self.outputs(images, context, class_only=True)[:, 0]
+        tokens = self.outputs(images, context)
+        return pool(tokens[:, 0], tokens[:, 1 + self.registers :], self.patch_weight)
+
+    def outputs(self, images: Tensor, context: Context, class_only: bool = False) -> Tensor:
+        """The last layer's normalised tokens, float32 [count, tokens, width]."""
         x = self._embed(images)
         for block in self.blocks:
-            kept = 1 if block is self.blocks[-1] else x.shape[1]  # Nothing reads the other outputs.
+            kept = 1 if class_only and block is self.blocks[-1] else x.shape[1]
             x = block(x, context=context, kept=kept, compute=images.dtype.name)
-        return tf.reshape(self.norm(x, context=context), [-1, self.width])
+        return self.norm(x, context=context)
 
     def _embed(self, images: Tensor) -> Tensor:
         """float32 [count, tokens, width]: the class token, the registers, then the patches."""

@@ -48,7 +48,7 @@ def _preprocessing(settings: dict[str, Any], name: str) -> Preprocessing:
     usual = size and crop["height"] == crop["width"] and settings["resample"] in _INTERPOLATIONS
     if not usual or not all(settings.get(step, True) for step in steps):
         raise InputError(
-            f"The {_PREPROCESSOR} of {name} has steps that scone_tf lacks. Use a model that resizes "
+            f"The {_PREPROCESSOR} of {name} has steps that scone_tf lacks. Use one that resizes "
             "the shortest edge, crops a square and normalises, as hf://facebook/dinov2-small does."
         )
     return Preprocessing(

@@ -1,0 +1,39 @@
+"""Writes a classifier that runs without this package, its preprocessing and class names included.
+
+python -m scone_tf.export --support=examples/ --output=served/
+python -m scone_tf.export --support=examples/ --output=classifier.tflite
+"""
+
+import sys
+from pathlib import Path
+
+from absl import flags
+
+from scone_tf import cli
+from scone_tf.console import log
+from scone_tf.inference import command, settings
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    own = {"flag_values": values}
+    command.define_flags(values)
+    flags.DEFINE_string("output", None, "A SavedModel's folder, or a LiteRT file.", **own)
+    flags.DEFINE_string(
+        "format", None, "savedmodel or litert; else litert if --output ends in .tflite.", **own
+    )
+
+
+def main(values: flags.FlagValues, arguments: list[str]) -> None:
+    cli.refuse_arguments(arguments)
+    command.check_flags(values)
+    cli.require(values, "output")
+    output = Path(values.output).expanduser()
+    form = settings.export_format(output, values.format)
+    classifier, _ = command.build(values)
+    log.info("Exporting.")
+    classifier.export(output, form)
+    log.info("Wrote %s.", output)
+
+
+if __name__ == "__main__":
+    sys.exit(cli.run(main, define_flags, __doc__))

@@ -1,0 +1,135 @@
+"""Writes a fitted classifier as a SavedModel or a LiteRT file, which run without this package."""
+
+import contextlib
+import io
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import tensorflow as tf
+
+from scone_tf import files, interrupts
+from scone_tf.data import images
+from scone_tf.episode import Tensor
+from scone_tf.inference.decision import Decision
+from scone_tf.inference.pixels import model_pixels
+from scone_tf.inference.prediction import UNKNOWN
+from scone_tf.learners.metric import MetricLearner
+
+
+def _resize_weights(old: Tensor, new: Tensor, interpolation: str) -> Tensor:
+    """float32 [new, old]: TensorFlow's antialiased resize of one axis."""
+    scale = tf.cast(old, tf.float32) / tf.cast(new, tf.float32)
+    centres = (tf.cast(tf.range(new), tf.float32) + 0.5) * scale - 0.5
+    gap = tf.abs(centres[:, None] - tf.cast(tf.range(old), tf.float32)) / tf.maximum(scale, 1)
+    if interpolation == "bilinear":
+        weights = tf.nn.relu(1 - gap)
+    else:
+        far = -0.5 * (gap - 1) * tf.square(tf.nn.relu(2 - gap))
+        weights = tf.where(gap < 1, (1.5 * gap - 2.5) * gap * gap + 1, far)
+    return weights / tf.reduce_sum(weights, 1, keepdims=True)
+
+
+def resample_by_products(
+    image: Tensor, height: Tensor | None, width: Tensor | None, interpolation: str
+) -> Tensor:
+    """An `images.Resampler` for LiteRT, which has no antialiased resize of its own."""
+    planes = tf.transpose(image[0], [2, 0, 1])
+    for length in (width, height):  # Each turn resizes the last axis, then swaps the two.
+        if length is not None:
+            old = tf.shape(planes)[2]
+            weights = _resize_weights(old, length, interpolation)
+            rows = tf.matmul(tf.reshape(planes, [-1, old]), weights, transpose_b=True)
+            planes = tf.reshape(rows, [3, -1, length])
+        planes = tf.transpose(planes, [0, 2, 1])
+    return tf.clip_by_value(tf.transpose(planes, [1, 2, 0])[None], 0, 255)
+
+
+class Exporter:
+    """For an unconditioned `learner`. Images beyond `max_distance` get the label 'unknown'."""
+
+    def __init__(
+        self, learner: MetricLearner, decision: Decision, classes: list, max_distance: float | None
+    ) -> None:
+        self._learner, self._decision, self._max_distance = learner, decision, max_distance
+        self._names = [str(name).encode("utf-8", "backslashreplace") for name in classes]
+        self._preprocessing = learner.preprocessing
+
+    def write_saved_model(self, path: Path) -> None:
+        settings, size = self._preprocessing, self._preprocessing.image_size
+
+        def signature(name: str, spec: tf.TensorSpec, resize: Callable[[Tensor], Tensor]) -> object:
+            def one(image: Tensor) -> Tensor:
+                return model_pixels(resize(image), settings)
+
+            def serve(batch: Tensor) -> dict[str, Tensor]:
+                each = tf.TensorSpec([size, size, 3], tf.uint8)
+                return self._outputs(tf.map_fn(one, batch, fn_output_signature=each), looped=True)
+
+            return tf.function(
+                serve, [tf.TensorSpec(spec.shape, spec.dtype, name)], autograph=False
+            )
+
+        root = self._root()
+        root.files = signature(
+            "files", tf.TensorSpec([None], tf.string),
+            lambda encoded: images.decode_and_resize(encoded, settings),
+        )  # fmt: skip
+        root.pixels = signature(
+            "pixels", tf.TensorSpec([None, None, None, 3], tf.uint8),
+            lambda image: images.resize(image[None], settings),
+        )  # fmt: skip
+        root.class_names = tf.function(
+            lambda: {"class_names": tf.constant(self._names)}, [], autograph=False
+        )
+        signatures = {"pixels": root.pixels, "class_names": root.class_names}
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export") as scratch:
+            options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+            tf.saved_model.save(
+                root, f"{scratch}/new", {"serving_default": root.files, **signatures}, options
+            )
+            with interrupts.deferred():
+                if path.exists():
+                    path.rename(f"{scratch}/old")
+                os.rename(f"{scratch}/new", path)
+
+    def write_litert(self, path: Path) -> None:
+        def serve(pixels: Tensor) -> dict[str, Tensor]:
+            settings = self._preprocessing
+            resized = images.resize(tf.cast(pixels, tf.float32), settings, resample_by_products)
+            outputs = self._outputs(model_pixels(resized, settings)[None], looped=False)
+            return outputs | {"class_names": tf.constant(self._names)}
+
+        root = self._root()
+        spec = tf.TensorSpec([1, None, None, 3], tf.uint8, "pixels")
+        root.serve = tf.function(serve, [spec], autograph=False)
+        converter = tf.lite.TFLiteConverter.from_concrete_functions(
+            [root.serve.get_concrete_function()], root
+        )
+        with contextlib.redirect_stdout(io.StringIO()):
+            content = converter.convert()
+        with files.atomic_write(path) as file:
+            file.write(content)
+
+    def _root(self) -> tf.Module:
+        root = tf.Module()
+        # A `tf.Module` does not see Keras's variables by itself.
+        layers = (self._learner, self._decision.head)
+        root.weights = [weight.value for layer in layers for weight in layer.weights]
+        return root
+
+    def _outputs(self, pixels: Tensor, looped: bool) -> dict[str, Tensor]:
+        moments = self._learner.backbone.running_moments()
+        # The pass for training is the one without a loop over chunks.
+        features = self._learner.embedder.with_moments(pixels, tf.ones([1]), moments, not looped)
+        probabilities, distance = self._decision(features)
+        best = tf.argmax(probabilities, 1, tf.int32)
+        if self._max_distance is not None:
+            best = tf.where(distance > self._max_distance, len(self._names), best)
+        return {
+            "label": tf.gather(tf.constant([*self._names, UNKNOWN.encode()]), best),
+            "score": tf.reduce_max(probabilities, 1),
+            "distance": distance,
+            "probabilities": probabilities,
+        }

@@ -1,0 +1,39 @@
+"""A classifier's options and export formats. Commands check them before TensorFlow starts."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from scone_tf import files
+from scone_tf.errors import InputError, check_choice, check_number
+
+DEFAULT_MODEL = "hf://facebook/dinov2-small"
+HEADS = ("auto", "means", "logistic", "model")
+POOLINGS = ("auto", "model")
+EXPORT_FORMATS = ("savedmodel", "litert")
+_SAVED_MODEL = {"saved_model.pb", "fingerprint.pb", "variables", "assets"}
+
+
+def check(model: Any, head: Any, pooling: Any, unknown: Any, max_distance: Any) -> None:
+    if not isinstance(model, str | os.PathLike) or not model:
+        raise InputError(f"`model` is {model!r}. Give a path, or an address like {DEFAULT_MODEL}.")
+    check_choice("head", head, HEADS)
+    check_choice("pooling", pooling, POOLINGS)
+    check_choice("unknown", unknown, (False, True))
+    if max_distance is not None:
+        check_number("max_distance", max_distance, 0, 2)
+
+
+def export_format(path: Path, chosen: str | None) -> str:
+    """Settles the format, and makes sure that `path` can take it without any loss."""
+    chosen = chosen or ("litert" if path.suffix.lower() in (".tflite", ".litert") else "savedmodel")
+    check_choice("format", chosen, EXPORT_FORMATS)
+    if chosen == "litert":
+        files.check_output_file(path, "--output")
+    elif path.exists() and not (path.is_dir() and set(os.listdir(path)) <= _SAVED_MODEL):
+        raise InputError(
+            f"{path} exists, and holds more than an earlier export. Give --output a new folder."
+        )
+    else:
+        files.ensure_writable(path.parent, "--output")
+    return chosen
