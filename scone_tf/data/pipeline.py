@@ -49,15 +49,11 @@ class Reader:
     Args:
         preprocessing: How images are resized and cropped.
         cache_bytes: Memory for decoded images.
-        exact: Give unrounded float32 pixels from 0 to 255, in place of uint8. Never cached.
     """
 
-    def __init__(
-        self, preprocessing: Preprocessing, cache_bytes: int = 0, exact: bool = False
-    ) -> None:
+    def __init__(self, preprocessing: Preprocessing, cache_bytes: int = 0) -> None:
         self.preprocessing = preprocessing
-        self._dtype = tf.float32 if exact else tf.uint8
-        self._cache = ImageCache(0 if exact else cache_bytes, preprocessing.resized_size)
+        self._cache = ImageCache(cache_bytes, preprocessing.resized_size)
         # Traced once, so that the many short datasets of evaluation are cheap to build.
         self._decode = tf.function(
             self._decode_examples,
@@ -174,15 +170,14 @@ class Reader:
         return with_fixed_buffers(loaded.prefetch(2))
 
     def _decode_examples(self, examples: Tensor) -> Tensor:
-        """string [count] to [count, resized_size, resized_size, 3]."""
+        """string [count] to uint8 [count, resized_size, resized_size, 3]."""
 
         def one(encoded: Tensor) -> Tensor:
-            pixels = images.decode_and_resize(encoded, self.preprocessing)
-            return images.to_uint8(pixels) if self._dtype == tf.uint8 else pixels
+            return images.to_uint8(images.decode_and_resize(encoded, self.preprocessing))
 
         side = self.preprocessing.resized_size
         encoded = encoded_images(examples)
-        signature = tf.TensorSpec([side, side, 3], self._dtype)
+        signature = tf.TensorSpec([side, side, 3], tf.uint8)
         return tf.map_fn(one, encoded, fn_output_signature=signature, parallel_iterations=8)
 
 
