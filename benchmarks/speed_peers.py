@@ -105,7 +105,9 @@ class Tuned:
 @functools.cache
 def contestant(name: str, mode: str, trained: str | None) -> tuple[Any, Any]:
     peer = (Easyfsl if name == "easyfsl" else Tuned)(mode, trained)
-    workers = min(max((os.cpu_count() or 2) // 2, 1), 8)
+    # On few cores, a loading process delays PyTorch's threads by more than it saves.
+    cores = os.cpu_count() or 1
+    workers = 0 if DEVICE == "cpu" and cores <= 2 else min(cores // 2, 8)
     loader = torch.utils.data.DataLoader(
         peer.data, batch_size=None, num_workers=workers, pin_memory=DEVICE == "cuda"
     )
