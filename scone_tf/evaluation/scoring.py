@@ -22,6 +22,8 @@ from scone_tf.replicas import Replicas
 
 _FEATURE_BYTES = 256 << 20
 _Logits = Iterator[tuple[int, np.ndarray]]  # An episode's number, and its logits [query, way].
+_Advance = Callable[[int], Any]  # Takes the progress since its last call, in episodes.
+_Run = Callable[[_Advance], _Logits]
 
 
 class Task:
@@ -91,18 +93,19 @@ class _DeviceScorer:
             images, integers, images,
         )  # fmt: skip
 
-    def afresh(self, task: Task, share: range) -> Callable[[], _Logits]:
+    def afresh(self, task: Task, share: range) -> _Run:
         numbers = tf.data.Dataset.range(share.start, max(share.start, share.stop), share.step)
         dataset = self._reader.episodes([task.store], [task.sampler], numbers)
 
-        def run() -> _Logits:
+        def run(advance: _Advance) -> _Logits:
             for number, episode in zip(share, pipeline.iterate(dataset), strict=True):
                 support = (episode.support_images, episode.support_labels)
                 yield number, self._classify(*support, episode.query_images).numpy()
+                advance(1)
 
         return run
 
-    def sharing_features(self, task: Task, share: range) -> Callable[[], _Logits]:
+    def sharing_features(self, task: Task, share: range) -> _Run:
         by_key = collections.defaultdict(list)
         for number in share:
             by_key[self._learner.feature_key(task.plans[number].shots)].append(number)
@@ -121,19 +124,22 @@ class _DeviceScorer:
             lambda images, _: images,
         )  # fmt: skip
 
-        def run() -> _Logits:
+        def run(advance: _Advance) -> _Logits:
             loaded = pipeline.iterate(dataset)
             for group, pieces in zip(groups, loads, strict=True):
                 shots = task.plans[group.numbers[0]].shots.astype(np.int32)
-                features = np.concatenate([self._features(next(loaded), shots) for _ in pieces])
+                embedded = []
+                # Embedding is nearly all of the work, so it is what moves the progress bar.
+                for worth in np.array_split(group.numbers, len(pieces)):
+                    embedded.append(self._features(next(loaded), shots).numpy())
+                    advance(len(worth))
+                features = np.concatenate(embedded)
                 for number in group.numbers:
                     plan = task.plans[number]
                     own = features[np.searchsorted(group.images, _image_ids(plan))]
                     support, query = np.split(own, [len(plan.support_labels)])
-                    yield (
-                        number,
-                        self._classify_features(support, plan.support_labels, query).numpy(),
-                    )
+                    logits = self._classify_features(support, plan.support_labels, query)
+                    yield number, logits.numpy()
 
         return run
 
@@ -158,7 +164,7 @@ class Evaluator:
             device: _DeviceScorer(learner, reader, device) for device in replicas.devices
         }
         # Kept, since validation repeats its tasks.
-        self._prepared: dict[Task, list[Callable[[], _Logits]]] = {}
+        self._prepared: dict[Task, list[_Run]] = {}
 
     def accuracies(self, task: Task) -> np.ndarray:
         """Each episode's accuracy in percent, float64 [episodes]; NaN for non-finite logits."""
@@ -172,15 +178,14 @@ class Evaluator:
         title = f"{task.store.name}/{task.sampler.split}"
         with console.progress(title, task.episodes, "episode", leave=False) as bar:
 
-            def score(run: Callable[[], _Logits], stopped: threading.Event) -> None:
-                for number, logits in run():
+            def score(run: _Run, stopped: threading.Event) -> None:
+                for number, logits in run(lambda done: bar.update(done * self._replicas.workers)):
                     if stopped.is_set():
                         return
                     correct = logits.argmax(1) == task.plans[number].query_labels
                     accuracies[number] = (
                         100 * correct.mean() if np.isfinite(logits).all() else np.nan
                     )
-                    bar.update(self._replicas.workers)
 
             self._replicas.run_locally(
                 [functools.partial(score, run) for run in self._prepared[task]]
