@@ -1,6 +1,6 @@
 """Embeds a part's photos once, so that the other studies need only features.
 
-python experiments/predict/embed.py PHOTOS CACHE choose|report hf://facebook/dinov2-small ...
+python experiments/predict/embed.py PHOTOS CACHE choose|report|compare MODEL...
 """
 
 import sys

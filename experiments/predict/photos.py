@@ -6,8 +6,8 @@ import numpy as np
 
 from scone_tf.data import intake
 
-# Classes for choosing defaults and for reporting, and how many photos of each class are used.
-PHOTOS = {"choose": 20, "report": 30}
+# The classes of each part, and the photos per class. The third is the start of the second.
+PARTS = {"choose": (slice(30), 20), "report": (slice(30, None), 30), "compare": (slice(30, 50), 30)}
 QUERIES = 10
 SUPPORT, QUERY = 1, 2
 
@@ -17,11 +17,11 @@ def listing(root: Path, part: str) -> tuple[list[Path], np.ndarray]:
     rng = np.random.default_rng(0)
     folders = sorted(path for path in root.iterdir() if path.is_dir())
     shuffled = [folders[i] for i in rng.permutation(len(folders))]
-    paths, labels = [], []
-    for label, folder in enumerate(shuffled[:30] if part == "choose" else shuffled[30:]):
+    (classes, count), paths, labels = PARTS[part], [], []
+    for label, folder in enumerate(shuffled[classes]):
         found = intake.list_files(folder)
-        paths += [found[i] for i in rng.permutation(len(found))[: PHOTOS[part]]]
-        labels += [label] * PHOTOS[part]
+        paths += [found[i] for i in rng.permutation(len(found))[:count]]
+        labels += [label] * count
     return paths, np.array(labels, np.int32)
 
 
