@@ -2,8 +2,8 @@
 
   python benchmarks/predict_speed.py --peer_python=PYTHON --photos=CLASS_FOLDERS
 
-Both sides label the same files, from disk to label, after learning from the same examples. They take
-turns. The exit status is 1 if the default is the slower.
+Both sides label the same files, from disk to label, after learning from the same examples. They
+take turns. The exit status is 1 if the default is the slower.
 """
 
 import argparse

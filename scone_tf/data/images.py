@@ -65,8 +65,8 @@ def _resize_shorter_side(
     image = tf.slice(image, tf.pad((shape - kept) // 2, [[1, 1]]), [1, kept[0], kept[1], 3])
     size = kept * preprocessing.resized_size // tf.reduce_min(kept)
     # Public weights met Pillow's pixels, and it goes back to 8 bits after each axis.
-    for axis, step in ((2, (None, size[1])), (1, (size[0], None))):
-        image = resample(image, *step, preprocessing.interpolation)
+    for axis, height, width in ((2, None, size[1]), (1, size[0], None)):
+        image = resample(image, height, width, preprocessing.interpolation)
         image = tf.floor(tf.gather(image, _window(size[axis - 1], preprocessing), axis=axis) + 0.5)
     return image
 

@@ -107,7 +107,9 @@ def find(reference: str) -> Repository | None:
         return _Remote(reference)
     path = Path(reference).expanduser()
     folder = path.parent if path.name == WEIGHTS else path
-    if (folder / CONFIG).is_file():
+    # A model of ours may lie beside some other program's config.json.
+    settings = files.read_json(folder / CONFIG) if (folder / CONFIG).is_file() else {}
+    if "architecture" in settings or "model_type" in settings:
         return Repository(str(folder))
     if not path.exists() and re.fullmatch(r"(timm|facebook)/[\w.-]+", reference):
         raise InputError(f"{reference} does not exist. For the hub's, write {SCHEME}{reference}.")

@@ -91,8 +91,9 @@ def test_scone_conditions_every_layer_norm_of_a_vit():
 
 def test_a_vit_runs_in_mixed_precision_and_comes_back_from_a_file(tmp_path):
     model = model_store.load(str(foreign.write_dinov2(tmp_path, registers=2, gated=True)))
-    model_store.save(tmp_path / "ours.safetensors", model)
-    again, (pixels, _) = model_store.load(str(tmp_path / "ours.safetensors")), pictures(24)
+    model_store.save(tmp_path / "model.safetensors", model)
+    (tmp_path / "config.json").write_text('{"of": "some other program"}')
+    again, (pixels, _) = model_store.load(str(tmp_path)), pictures(24)
     assert (again.weights_id(), again.origin) == (model.weights_id(), model.origin)
     again.learner.set_execution(Execution("mixed_bfloat16"))
     found, exact = (each.learner.features(pixels, SHOTS) for each in (again, model))
