@@ -22,15 +22,20 @@ def _affine(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
 
 
 @tf.custom_gradient
-def _differentiable_moments(x: Tensor, mean: Tensor, variance: Tensor) -> Any:
+def _with_differentiable_moments(x: Tensor, y: Tensor, mean: Tensor, variance: Tensor) -> Any:
     """The fused op passes no gradient through its moments, and queries depend on them."""
 
-    def gradient(d_mean: Tensor, d_variance: Tensor) -> Any:
+    def gradient(d_y: Tensor, d_mean: Tensor, d_variance: Tensor) -> Any:
+        known = [tf.get_static_value(d) for d in (d_mean, d_variance)]
+        if all(value is not None and not value.any() for value in known):  # Nothing used them.
+            return None, d_y, None, None
         count = tf.cast(tf.size(x, tf.int64) // x.shape[-1], tf.float32)
-        slope = 2 * d_variance / count
-        return _affine(x, slope, d_mean / count - slope * mean), None, None
+        # Or all layers would make this term at once, as soon as the queries are done.
+        with tf.control_dependencies([d_y]):
+            slope = 2 * d_variance / count
+        return _affine(x, slope, d_mean / count - slope * mean), d_y, None, None
 
-    return (tf.identity(mean), tf.identity(variance)), gradient
+    return (tf.identity(y), tf.identity(mean), tf.identity(variance)), gradient
 
 
 def _masked_moments(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
@@ -66,6 +71,8 @@ class BatchNorm(Film):
         y, mean, unbiased = tf.compat.v1.nn.fused_batch_norm(x, gamma, beta, epsilon=EPSILON)
         count = tf.cast(tf.size(x, tf.int64) // self.channels, tf.float32)
         biased = unbiased * (count - 1) / count
-        moments = _differentiable_moments(x, tf.stop_gradient(mean), tf.stop_gradient(biased))
-        context.measured[self.name] = tuple(moments)
+        y, mean, variance = _with_differentiable_moments(
+            x, y, *map(tf.stop_gradient, (mean, biased))
+        )
+        context.measured[self.name] = mean, variance
         return y

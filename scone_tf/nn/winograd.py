@@ -97,6 +97,9 @@ def convolve(x: Tensor, kernel: Tensor) -> Any:
     def gradient(d_y: Tensor) -> tuple[Tensor, Tensor]:
         inputs = tiling.inputs(tf.ensure_shape(d_y, [*x.shape[:3], kernel.shape[3]]))
         d_x = tiling.outputs(inputs, _reversed(kernel))
-        return d_x, _reversed(tiling.kernel_gradient(inputs, x))
+        # Or every layer would transform its x during the forward pass, and hold on to the result.
+        with tf.control_dependencies([d_y]):
+            late_x = tf.identity(x)
+        return d_x, _reversed(tiling.kernel_gradient(inputs, late_x))
 
     return tiling.outputs(tiling.inputs(x), kernel), gradient
