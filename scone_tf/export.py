@@ -6,6 +6,7 @@ python -m scone_tf.export --support=examples/ --output=classifier.tflite
 
 import sys
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
@@ -15,7 +16,7 @@ from scone_tf.inference import command, settings
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    own = {"flag_values": values}
+    own: dict[str, Any] = {"flag_values": values}
     command.define_flags(values)
     flags.DEFINE_string("output", None, "A SavedModel's folder, or a LiteRT file.", **own)
     flags.DEFINE_string(

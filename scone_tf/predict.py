@@ -10,6 +10,7 @@ examples/ has one folder per class, such as examples/cat/1.jpg. The first run do
 
 import sys
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
@@ -21,7 +22,7 @@ from scone_tf.inference.gallery import Gallery
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    own = {"flag_values": values}
+    own: dict[str, Any] = {"flag_values": values}
     flags.DEFINE_string("query", None, "An image, or a folder of images at any depth.", **own)
     command.define_flags(values)
     flags.DEFINE_string("output", None, "A .csv or .jsonl file; else standard output.", **own)

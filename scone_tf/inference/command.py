@@ -1,7 +1,7 @@
 """The flags that `predict` and `export` share, and the classifier that they describe."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
@@ -22,7 +22,7 @@ _HELP = {
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    own = {"flag_values": values}
+    own: dict[str, Any] = {"flag_values": values}
     flags.DEFINE_string("support", None, "A folder with one folder of examples per class.", **own)
     flags.DEFINE_string(
         "model", settings.DEFAULT_MODEL, "Public weights, a run folder or a model file.", **own

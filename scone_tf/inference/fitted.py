@@ -102,7 +102,7 @@ def read(path: Path) -> tuple[Fitted, dict[str, Any]]:
         like = head.adapt(tf.constant(support.features[:2]), tf.range(2))  # Shows the nesting.
         state, means = _nested("state", like, arrays), tf.constant(arrays["means"])
         decision = Decision(head, state, means, float(description["factor"]))
-        report = {
+        report: dict[str, Any] = {
             name: [*map(tuple, value)] if isinstance(value, list) else value
             for name, value in description["report"].items()
         }
