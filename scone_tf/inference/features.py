@@ -58,7 +58,7 @@ class Featurizer:
         self._own_moments = learner.feature_key(np.ones(2, np.int32)) is None
         self.depends_on_support = self._own_moments or learner.film_rows > 1
         self._embed = tf.function(
-            lambda images, condition: learner.embedder.with_moments(images, *condition, False),
+            lambda images, c: learner.embedder.with_moments(images, c.rows, c.moments, False),
             input_signature=[
                 tf.TensorSpec([None, size, size, 3], tf.uint8),
                 tf.nest.map_structure(tf.TensorSpec.from_tensor, self.blank_condition()),

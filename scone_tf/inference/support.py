@@ -46,7 +46,7 @@ def as_sources(images: Any) -> Iterable[Any]:
     """Lets one image, or a folder, stand where several images are expected."""
     if isinstance(images, str | os.PathLike):
         return folders.queries(Path(images).expanduser())
-    shape = getattr(images, "shape", ())
+    shape: Sequence[int] = getattr(images, "shape", ())
     one_array = len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3, 4))
     if one_array or isinstance(images, bytes | Image.Image) or not isinstance(images, Iterable):
         return [images]
