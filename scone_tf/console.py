@@ -29,6 +29,8 @@ class _BarSafeHandler(logging.Handler):
 class _LoggedBar(tqdm.tqdm):
     """Writes a line per update, since a log file cannot redraw one."""
 
+    leave: bool
+
     def display(self, msg: str | None = None, pos: int | None = None) -> bool:
         if msg is None and self.n != getattr(self, "_shown", None):
             self._shown = self.n
