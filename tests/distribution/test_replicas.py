@@ -52,7 +52,7 @@ def test_a_killed_worker_ends_the_other_and_the_job_resumes(glyph_records, tmp_p
     while chief.poll() is None and max(RunDir(tmp_path).finetune.checkpoint_steps(), default=0) < 5:
         time.sleep(0.005)
     other.kill()
-    _, err = chief.communicate(timeout=900)
+    _, err = chief.communicate(timeout=120)  # The limit that the manual states.
     assert chief.returncode == 1, err
     assert "Lost contact with another worker" in err, err
     assert "Traceback" not in err
