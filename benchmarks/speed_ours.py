@@ -124,6 +124,8 @@ def peak_memory(network: str, mode: str, budget: float) -> str:
         blank_episode(*largest, learner.preprocessing.image_size),
         Step(learner, REPLICAS),
     )
+    noise = np.random.default_rng(0).integers(256, size=episode.query_images.shape, dtype=np.uint8)
+    episode = episode._replace(support_images=tf.constant(noise), query_images=tf.constant(~noise))
     step.prepare(tf.nest.map_structure(tf.TensorSpec.from_tensor, episode))
     for _ in range(2):
         step([episode], 1e-5).loss.numpy()
