@@ -111,4 +111,4 @@ class Hardware:
         taped = None if most_images <= fitting else max(fitting - chunk, chunk)
         xla = replicas.on_gpu if self.xla is None else self.xla
         tuned_by_shape = replicas.on_gpu or xla
-        return Execution(precision, chunk, taped, tuned_by_shape, xla, winograd=not tuned_by_shape)
+        return Execution(precision, chunk, taped, tuned_by_shape, xla, for_cpu=not tuned_by_shape)

@@ -53,7 +53,7 @@ class Featurizer:
         device = "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
         self.batch_size = int(np.clip(_PIXELS_PER_PASS[device] // size**2, 1, 128))
         learner.set_execution(
-            Execution(chunk_size=self.batch_size, pad=device == "GPU", winograd=device == "CPU")
+            Execution(chunk_size=self.batch_size, pad=device == "GPU", for_cpu=device == "CPU")
         )
         self._own_moments = learner.feature_key(np.ones(2, np.int32)) is None
         self.depends_on_support = self._own_moments or learner.film_rows > 1

@@ -17,7 +17,7 @@ class Context:
         moments: What batch normalisation uses. With None it uses the images' own moments.
         mask: float32 [count], 0 for padding, which is kept out of the images' own moments.
         training: Whether gradients will be taken. It chooses the faster of equal computations.
-        winograd: Whether convolutions may take the algorithm of that name.
+        for_cpu: Whether convolutions take the routes that are faster on a CPU without XLA.
         measured: Receives the images' own moments during the pass.
     """
 
@@ -25,5 +25,5 @@ class Context:
     moments: Moments | None = None
     mask: Tensor | None = None
     training: bool = False
-    winograd: bool = False
+    for_cpu: bool = False
     measured: Moments = dataclasses.field(default_factory=dict)

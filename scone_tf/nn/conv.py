@@ -5,7 +5,7 @@ import numpy as np
 import tensorflow as tf
 
 from scone_tf.episode import Tensor
-from scone_tf.nn import winograd
+from scone_tf.nn import sliced, winograd
 from scone_tf.nn.context import Context
 from scone_tf.nn.module import Module
 from scone_tf.nn.normalization import BatchNorm
@@ -50,14 +50,18 @@ class ConvNorm(Module):
         return tf.nn.bias_add(y, tf.cast(shift, x.dtype))
 
     def _convolve(self, x: Tensor, kernel: Tensor, context: Context) -> Tensor:
-        if context.winograd and winograd.pays(x, kernel, self.stride):
+        if context.for_cpu and winograd.pays(x, kernel, self.stride):
             return winograd.convolve(x, tf.convert_to_tensor(kernel))
         if self.shape[0] == 1 and self.stride > 1 and self.shape[2] % 16:
             # oneDNN gets the kernel's gradient wrong when it must stride over so few channels.
             x = x[:, :: self.stride, :: self.stride]
             return tf.nn.conv2d(x, tf.cast(kernel, x.dtype), 1, "VALID")
         x, padding = pad_equally(x, self.shape[0], self.stride)
-        return tf.nn.conv2d(x, tf.cast(kernel, x.dtype), self.stride, padding)
+        kernel = tf.cast(kernel, x.dtype)
+        learns = context.training and self.kernel.trainable
+        if context.for_cpu and learns and sliced.is_needed(x, kernel):
+            return sliced.convolve(x, tf.convert_to_tensor(kernel), self.stride, padding)
+        return tf.nn.conv2d(x, kernel, self.stride, padding)
 
 
 def pad_equally(x: Tensor, size: int, stride: int) -> tuple[Tensor, str]:

@@ -26,7 +26,7 @@ class Execution:
             computed again, a chunk at a time. None keeps all.
         pad: Pad each pass to a multiple of `chunk_size`, so that few shapes get compiled and tuned.
         xla: Compile the backbone.
-        winograd: Convolve with fewer multiplications, where that is faster on a CPU.
+        for_cpu: Convolve by the routes that are faster on a CPU, such as Winograd's.
     """
 
     precision: str = "float32"
@@ -34,7 +34,7 @@ class Execution:
     taped_images: int | None = None
     pad: bool = False
     xla: bool = False
-    winograd: bool = False
+    for_cpu: bool = False
 
 
 class Embedder:
@@ -113,7 +113,7 @@ class Embedder:
             (variable, value if variable.trainable else tf.stop_gradient(value))
             for variable, value in zip(self._backbone.weights, weights, strict=True)
         ]
-        context = Context(rows, moments, mask, training, self.execution.winograd)
+        context = Context(rows, moments, mask, training, self.execution.for_cpu)
         with keras.StatelessScope(values):
             features = self._backbone(x, context=context)
         return tf.cast(features, tf.float32), context.measured

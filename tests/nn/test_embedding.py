@@ -62,7 +62,7 @@ def test_shortcuts_equal_the_plain_computation(name, statistics, train_only):
 )
 def test_resnet_gradients_equal_the_plain_computation(layout, statistics, monkeypatch):
     monkeypatch.setattr(winograd, "MIN_CHANNELS", 8)
-    execution = Execution(winograd=True)
+    execution = Execution(for_cpu=True)
     learner = make_learner(ResNet(18, layout, 4), 32, execution, statistics=statistics)
     assert_plain(learner, make_episode((1, 3), 2, size=32), signature=None)
 
@@ -70,7 +70,7 @@ def test_resnet_gradients_equal_the_plain_computation(layout, statistics, monkey
 @pytest.mark.slow
 def test_winograd_combines_with_recomputation(monkeypatch):
     monkeypatch.setattr(winograd, "MIN_CHANNELS", 8)
-    execution = Execution(chunk_size=4, taped_images=4, winograd=True)
+    execution = Execution(chunk_size=4, taped_images=4, for_cpu=True)
     assert_plain(make_learner(execution=execution), make_episode())
 
 

@@ -35,7 +35,7 @@ def test_a_smaller_budget_keeps_fewer_activations():
 
 def test_xla_comes_with_padding():
     execution = Hardware(xla=True).execution(make_learner().embedder, Replicas())
-    assert (execution.xla, execution.pad, execution.winograd) == (True, True, False)
+    assert (execution.xla, execution.pad, execution.for_cpu) == (True, True, False)
 
 
 @pytest.mark.parametrize("capacity", [100, 1])
