@@ -20,7 +20,8 @@ from scone_tf.data.augmentation import Augmentation  # noqa: E402
 from scone_tf.data.episode_config import EpisodeConfig  # noqa: E402
 from scone_tf.data.sampling import EpisodeSampler  # noqa: E402
 from scone_tf.data.store import ClassStore  # noqa: E402
-from scone_tf.evaluation.scoring import Evaluator, Task  # noqa: E402
+from scone_tf.evaluation.scoring import Evaluator  # noqa: E402
+from scone_tf.evaluation.task import Task  # noqa: E402
 from scone_tf.heads.centroid import EuclideanHead  # noqa: E402
 from scone_tf.learners.metric import MetricLearner  # noqa: E402
 from scone_tf.nn.conditioning import ShotConditioning  # noqa: E402
@@ -106,9 +107,9 @@ def time_testing(store: ClassStore, network: str, afresh: int) -> str:
     for reuse, episodes in ((True, 600), (False, afresh)):
         reader = pipeline.Reader(learner.preprocessing, hardware.GIB)
         evaluator = Evaluator(learner, reader, REPLICAS, reuse)
-        evaluator.accuracies(Task(store, sampler, 1))
+        evaluator.scores(Task(store, sampler, 1))
         start = time.perf_counter()
-        accuracies.append(evaluator.accuracies(Task(store, sampler, episodes))[:afresh])
+        accuracies.append(evaluator.scores(Task(store, sampler, episodes)).accuracies[:afresh])
         seconds.append((time.perf_counter() - start) * 600 / episodes)
     return (
         f"Testing {network}, 600 episodes: {seconds[0]:.1f} s; afresh {seconds[1]:.1f} s (from "

@@ -18,10 +18,14 @@ from scone_tf.data.episode_config import EpisodeConfig
 from scone_tf.errors import InputError, suggestion
 from scone_tf.hardware import Hardware
 from scone_tf.preprocessing import Preprocessing
+from scone_tf.training.difficulty import DifficultySampling
 from scone_tf.training.recipe import Finetuning, Pretraining, Recipe
 from scone_tf.training.run import Configured
 
-_SETTINGS = (Recipe, Pretraining, Finetuning, Preprocessing, Augmentation, EpisodeConfig, Hardware)
+_SETTINGS = (
+    Recipe, Pretraining, Finetuning, DifficultySampling, Preprocessing, Augmentation, EpisodeConfig,
+    Hardware,
+)  # fmt: skip
 _configurables: dict[str, Any] = {}
 
 

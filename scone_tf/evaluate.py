@@ -77,6 +77,7 @@ def main(values: flags.FlagValues, arguments: list[str]) -> None:
     with replicas.scope():
         model = model_store.load(values.model)
     learner = model.learner
+    learner.check_way(values.way, f"Pass --way={learner.fixed_way}.")
     learner.set_execution(machine.execution(learner.embedder, replicas))
     log.info(
         "Device: %s. Precision: %s.",

@@ -29,6 +29,7 @@ class Origin:
         unknown_data: Whether the weights have also seen data that we cannot list.
         running_statistics: Whether batch norm's running statistics fit the weights.
         public_data: The name of that unlisted data, such as 'ImageNet-1k', if its makers give one.
+        training: What reports want to know of the last stage, as plain data.
     """
 
     name: str
@@ -39,6 +40,7 @@ class Origin:
     unknown_data: bool = False
     running_statistics: bool = True
     public_data: str | None = None
+    training: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)

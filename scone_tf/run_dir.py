@@ -16,6 +16,7 @@ from scone_tf.errors import InputError
 
 FORMAT = 1
 CHECKPOINT_FORMAT = 1
+VALIDATION_FORMAT = 1
 STAGES = ("pretrain", "finetune")
 _MODEL = "model.safetensors"
 _MANIFEST = "run.json"
@@ -51,6 +52,23 @@ class StageDir:
                 "this stage again."
             )
         return tensor_file.read(self.checkpoint(step), "checkpoint", CHECKPOINT_FORMAT)
+
+    def write_difficulties(self, step: int, difficulties: np.ndarray) -> None:
+        """Keeps those of the validation episodes, float [episodes], at a step."""
+        self._difficulties(step).parent.mkdir(parents=True, exist_ok=True)
+        arrays = {"difficulties": difficulties.astype(np.float32)}
+        tensor_file.write(self._difficulties(step), "validation", VALIDATION_FORMAT, arrays, {})
+
+    def read_difficulties(self, step: int) -> np.ndarray | None:
+        """None for a file that is lost: a figure is no reason to fail a run."""
+        try:
+            arrays, _ = tensor_file.read(self._difficulties(step), "validation", VALIDATION_FORMAT)
+        except (FileNotFoundError, tensor_file.DamagedFile):
+            return None
+        return arrays["difficulties"]
+
+    def _difficulties(self, step: int) -> Path:
+        return self.path / "validation" / f"{step:08}.safetensors"
 
 
 @dataclasses.dataclass

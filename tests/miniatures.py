@@ -38,11 +38,15 @@ def scramble(learner, seed=1):
     return learner
 
 
-def make_learner(backbone=None, size=SIZE, execution=None, max_shot=6, head=None, **settings):
-    learner = MetricLearner(head or CosineHead(), ShotConditioning(max_shot, 0.5), **settings)
+def attached(learner, backbone=None, size=SIZE, execution=None):
     learner.attach(backbone or Conv4(8), Preprocessing(size))
     learner.set_execution(execution or Execution())
     return scramble(learner)
+
+
+def make_learner(backbone=None, size=SIZE, execution=None, max_shot=6, head=None, **settings):
+    learner = MetricLearner(head or CosineHead(), ShotConditioning(max_shot, 0.5), **settings)
+    return attached(learner, backbone, size, execution)
 
 
 def make_episode(shots=(1, 3, 7), queries=3, seed=0, size=SIZE):

@@ -17,6 +17,7 @@ _MODULES = {
     "traffic_sign": "traffic_sign",
     "mscoco": "mscoco",
     "ilsvrc_2012_v2": "imagenet",
+    "omniglot_rotated": "omniglot_rotated",
     "mini_imagenet": "mini_imagenet",
     "mnist": "mnist",
     "cifar10": "cifar",

@@ -6,7 +6,7 @@ from ..inputs import Files
 from ..plan import Images, Options, Plan
 
 _ADDRESS = "https://github.com/brendenlake/omniglot/raw/master/python"
-_BACKGROUND, _EVALUATION = "images_background", "images_evaluation"
+BACKGROUND, EVALUATION = "images_background", "images_evaluation"
 _VALID = (
     "Blackfoot_(Canadian_Aboriginal_Syllabics)",
     "Ojibwe_(Canadian_Aboriginal_Syllabics)",
@@ -18,19 +18,19 @@ _VALID = (
 
 def downloads(source: str) -> list[Download]:
     checksums = {
-        _BACKGROUND: "ad41ab679c8b5d90b271ef46be6987cc81211774a695c29dcc5367b2b26ee640",
-        _EVALUATION: "1f61a8f3366785b057fc117d9228e78a16e3d976c8953b2a10fcc74cf0609cee",
+        BACKGROUND: "ad41ab679c8b5d90b271ef46be6987cc81211774a695c29dcc5367b2b26ee640",
+        EVALUATION: "1f61a8f3366785b057fc117d9228e78a16e3d976c8953b2a10fcc74cf0609cee",
     }
     return [Download(f"{_ADDRESS}/{part}.zip", part, sha256) for part, sha256 in checksums.items()]
 
 
 def plan(options: Options) -> Plan:
-    root = layout.locate(options, _BACKGROUND, _EVALUATION, wrapper="omniglot")
-    background = layout.subfolders(root / _BACKGROUND)
+    root = layout.locate(options, BACKGROUND, EVALUATION, wrapper="omniglot")
+    background = layout.subfolders(root / BACKGROUND)
     alphabets = (
-        (_BACKGROUND, [name for name in background if name not in _VALID]),
-        (_BACKGROUND, [name for name in _VALID if name in background]),
-        (_EVALUATION, layout.subfolders(root / _EVALUATION)),
+        (BACKGROUND, [name for name in background if name not in _VALID]),
+        (BACKGROUND, [name for name in _VALID if name in background]),
+        (EVALUATION, layout.subfolders(root / EVALUATION)),
     )
     splits, superclasses = [], []
     for part, names in alphabets:

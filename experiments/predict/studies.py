@@ -49,7 +49,7 @@ class Outcome(NamedTuple):
 
 class Runner:
     def __init__(self, head: Head, features: np.ndarray, labels: np.ndarray) -> None:
-        head.create_weights(features.shape[1])
+        head.create_weights(features.shape[1], np.random.default_rng(0))
         self._validator = CrossValidator(head, features.shape[1])
         self._features, self._labels = features, labels
 

@@ -1,22 +1,21 @@
-"""Accuracy per episode, embedding an image once wherever the learner allows."""
+"""Accuracy and difficulty per episode, embedding an image once wherever the learner allows."""
 
 import collections
 import dataclasses
 import functools
-import hashlib
 import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from scone_tf import console
 from scone_tf.data import pipeline
-from scone_tf.data.sampling import EpisodePlan, EpisodeSampler
-from scone_tf.data.store import ClassStore
+from scone_tf.data.sampling import EpisodePlan
 from scone_tf.errors import InputError
+from scone_tf.evaluation.task import Task
 from scone_tf.learners.base import EpisodicLearner
 from scone_tf.replicas import Replicas
 
@@ -26,23 +25,24 @@ _Advance = Callable[[int], Any]  # Takes the progress since its last call, in ep
 _Run = Callable[[_Advance], _Logits]
 
 
-class Task:
-    """The first `episodes` episodes of a sampler."""
+class Scores(NamedTuple):
+    """Of each episode, float64 [episodes]; NaN where the logits are not finite.
 
-    def __init__(self, store: ClassStore, sampler: EpisodeSampler, episodes: int) -> None:
-        self.store, self.sampler, self.episodes = store, sampler, episodes
+    Attributes:
+        accuracies: In percent.
+        difficulties: The queries' mean cross-entropy, in nats.
+    """
 
-    @functools.cached_property
-    def plans(self) -> list[EpisodePlan]:
-        return [self.sampler(number) for number in range(self.episodes)]
+    accuracies: np.ndarray
+    difficulties: np.ndarray
 
-    def episodes_id(self) -> str:
-        """Equal for two tasks only if they hold the same records in the same roles."""
-        hashed = hashlib.sha256(self.store.spec.fingerprint().encode())
-        for plan in self.plans:
-            for array in (plan.shots, plan.image_classes, plan.image_records):
-                hashed.update(array.astype("<i4").tobytes())
-        return hashed.hexdigest()[:16]
+
+def _score(logits: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+    if not np.isfinite(logits).all():
+        return np.nan, np.nan
+    shifted = logits.astype(np.float64) - logits.max(1, keepdims=True)
+    losses = np.log(np.exp(shifted).sum(1)) - shifted[np.arange(len(labels)), labels]
+    return 100 * np.mean(logits.argmax(1) == labels), losses.mean()
 
 
 def _image_ids(plan: EpisodePlan) -> np.ndarray:
@@ -77,7 +77,7 @@ class _DeviceScorer:
             tf.TensorSpec([None, size, size, 3], tf.uint8),
             tf.TensorSpec([None], tf.int32),
         )
-        features = tf.TensorSpec([None, learner.embedder.feature_size])
+        features = tf.TensorSpec([None, learner.feature_size])
 
         def traced(function: Callable[..., Any], *signature: tf.TensorSpec) -> Any:
             def placed(*arguments: Any) -> Any:
@@ -109,7 +109,7 @@ class _DeviceScorer:
         by_key = collections.defaultdict(list)
         for number in share:
             by_key[self._learner.feature_key(task.plans[number].shots)].append(number)
-        limit = _FEATURE_BYTES // (4 * self._learner.embedder.feature_size)
+        limit = _FEATURE_BYTES // (4 * self._learner.feature_size)
         groups = [group for same in by_key.values() for group in _groups(task, same, limit)]
         size = self._learner.embedder.execution.chunk_size * 4
         loads = [np.split(g.images, range(size, len(g.images), size)) for g in groups]
@@ -166,15 +166,14 @@ class Evaluator:
         # Kept, since validation repeats its tasks.
         self._prepared: dict[Task, list[_Run]] = {}
 
-    def accuracies(self, task: Task) -> np.ndarray:
-        """Each episode's accuracy in percent, float64 [episodes]; NaN for non-finite logits."""
+    def scores(self, task: Task) -> Scores:
         if task not in self._prepared:
             prepare = _DeviceScorer.sharing_features if self._reuses else _DeviceScorer.afresh
             self._prepared[task] = [
                 prepare(self._scorers[device], task, share)
                 for device, share in self._replicas.shares(task.episodes)
             ]
-        accuracies = np.zeros(task.episodes)
+        scores = np.zeros((task.episodes, 2))
         title = f"{task.store.name}/{task.sampler.split}"
         with console.progress(title, task.episodes, "episode", leave=False) as bar:
 
@@ -182,21 +181,18 @@ class Evaluator:
                 for number, logits in run(lambda done: bar.update(done * self._replicas.workers)):
                     if stopped.is_set():
                         return
-                    correct = logits.argmax(1) == task.plans[number].query_labels
-                    accuracies[number] = (
-                        100 * correct.mean() if np.isfinite(logits).all() else np.nan
-                    )
+                    scores[number] = _score(logits, task.plans[number].query_labels)
 
             self._replicas.run_locally(
                 [functools.partial(score, run) for run in self._prepared[task]]
             )
-        return self._replicas.sum_over_workers(accuracies)
+        return Scores(*self._replicas.sum_over_workers(scores).T)
 
-    def finite_accuracies(self, task: Task) -> np.ndarray:
-        accuracies = self.accuracies(task)
-        if np.isnan(accuracies).any():
+    def finite_scores(self, task: Task) -> Scores:
+        scores = self.scores(task)
+        if np.isnan(scores.accuracies).any():
             raise InputError(
                 f"The model's logits on {task.store.name} are not finite. Use float32 precision, "
                 "or train with a lower learning rate."
             )
-        return accuracies
+        return scores

@@ -3,7 +3,9 @@
 import dataclasses
 from collections.abc import Iterable, Sequence
 from importlib import metadata
+from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 import scone_tf
@@ -12,8 +14,9 @@ from scone_tf.data.episode_config import EpisodeConfig
 from scone_tf.data.sampling import EpisodeSampler
 from scone_tf.data.store import ClassStore
 from scone_tf.evaluation.results import Row
-from scone_tf.evaluation.scoring import Evaluator, Task
+from scone_tf.evaluation.scoring import Evaluator
 from scone_tf.evaluation.statistics import mean_and_interval
+from scone_tf.evaluation.task import Task
 from scone_tf.model_store import Model, Origin
 
 
@@ -62,6 +65,26 @@ def warn_of_overlap(origin: Origin, tasks: Sequence[Task]) -> None:
                 )  # fmt: skip
 
 
+def _changed_settings(config: EpisodeConfig) -> dict[str, Any]:
+    defaults = dataclasses.asdict(EpisodeConfig())
+    return {
+        name: list(value) if isinstance(value, tuple) else value
+        for name, value in dataclasses.asdict(config).items()
+        if value != defaults[name]
+    }
+
+
+def _shots(task: Task) -> Row:
+    """Where shots vary: each episode's mean shot, and how many classes had each shot."""
+    if isinstance(task.sampler.config.shot, int):
+        return {}
+    counts = np.unique(np.concatenate([plan.shots for plan in task.plans]), return_counts=True)
+    return {
+        "shot_counts": np.transpose(counts).tolist(),
+        "episode_shots": [round(float(plan.shots.mean()), 2) for plan in task.plans],
+    }
+
+
 def describe_test(model: Model, task: Task) -> Row:
     """A result row without its figures. Equal descriptions give equal figures."""
     config, learner = task.sampler.config, model.learner
@@ -74,12 +97,17 @@ def describe_test(model: Model, task: Task) -> Row:
         "queries": config.queries,
         "episodes": task.episodes,
         "episodes_id": task.episodes_id(),
+        "episode_config": _changed_settings(config),
         "seed": task.sampler.seed,
         "stage": model.origin.stage,
         "model": model.origin.name,
         "weights_id": model.weights_id(),
         "step": model.origin.step,
         "train_seed": model.origin.seed,
+        "trained_on": list(model.origin.trained_on),
+        "training": model.origin.training,
+        "learner": learner.title,
+        "backbone": learner.backbone.title,
         "max_shot": learner.film_rows,
         "batch_norm": learner.statistics,
         "smoothing": None,
@@ -90,7 +118,7 @@ def describe_test(model: Model, task: Task) -> Row:
 
 
 def run_test(evaluator: Evaluator, task: Task, description: Row) -> Row:
-    accuracies = evaluator.finite_accuracies(task)
+    accuracies, difficulties = np.round(evaluator.finite_scores(task), 4)  # Keeps files small.
     accuracy, interval = mean_and_interval(accuracies)
     versions = {name: metadata.version(name) for name in ("keras", "numpy")}
     return description | {
@@ -98,4 +126,6 @@ def run_test(evaluator: Evaluator, task: Task, description: Row) -> Row:
         "ci95": interval,
         "versions": {"scone_tf": scone_tf.__version__, "tensorflow": tf.__version__, **versions},
         "episode_accuracies": accuracies.tolist(),
+        "episode_difficulties": difficulties.tolist(),
+        **_shots(task),
     }

@@ -1,3 +1,13 @@
 """Classifiers over features. Importing registers them."""
 
-from scone_tf.heads import centroid, logistic, whitened  # noqa: F401
+from scone_tf.heads import (  # noqa: F401
+    anil,
+    centroid,
+    cosine_prototypes,
+    est,
+    feat,
+    generated,
+    logistic,
+    mahalanobis,
+    whitened,
+)

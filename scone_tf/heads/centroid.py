@@ -41,13 +41,15 @@ class EuclideanHead(Head):
             features lie so far apart that unscaled logits can undo what pre-training learned.
     """
 
+    title = "ProtoNet"
+
     def __init__(self, scale: float | str = 1.0) -> None:
         super().__init__()
         if scale != "auto":
             check_number("scale", scale, 1e-12)
         self.scale = scale
 
-    def create_weights(self, feature_size: int) -> None:
+    def create_weights(self, feature_size: int, rng: np.random.Generator) -> None:
         start = 1.0 if self.scale == "auto" else self.scale
         self.factor = self.new_weight("scale", start, trainable=False)
 
@@ -70,13 +72,15 @@ class EuclideanHead(Head):
 class CosineHead(Head):
     """Meta-Baseline: the cosine to each class's mean of raw features, times a scale."""
 
+    title = "Meta-Baseline"
+
     def __init__(self, scale: float = 10.0, learn_scale: bool = True) -> None:
         super().__init__()
         check_number("scale", scale, 1e-12)
         check_choice("learn_scale", learn_scale, (True, False))
         self.scale, self.learn_scale = scale, learn_scale
 
-    def create_weights(self, feature_size: int) -> None:
+    def create_weights(self, feature_size: int, rng: np.random.Generator) -> None:
         self.factor = self.new_weight("scale", self.scale, trainable=self.learn_scale)
 
     def adapt(self, features: Tensor, labels: Tensor) -> Tensor:

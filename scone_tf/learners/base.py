@@ -1,14 +1,16 @@
 """The contracts between learners and the code that trains and evaluates them."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 from keras import ops
 
+from scone_tf import parts
 from scone_tf.episode import Episode, Tensor
-from scone_tf.errors import check_number
+from scone_tf.errors import InputError, check_number
+from scone_tf.heads.base import cross_entropy
 from scone_tf.nn.backbone import Backbone
 from scone_tf.nn.embedding import Embedder, Execution
 from scone_tf.preprocessing import Preprocessing
@@ -32,9 +34,8 @@ class Objective(NamedTuple):
 
 def classification_objective(logits: Tensor, labels: Tensor) -> Objective:
     """For logits [count, classes] and labels [count]."""
-    chosen = ops.take_along_axis(ops.log_softmax(logits), labels[:, None], axis=1)
     correct = ops.cast(ops.argmax(logits, axis=1), labels.dtype) == labels
-    return Objective(-ops.mean(chosen), ops.mean(ops.cast(correct, "float32")))
+    return Objective(cross_entropy(logits, labels), ops.mean(ops.cast(correct, "float32")))
 
 
 class Learner(keras.Model):
@@ -78,11 +79,55 @@ class Learner(keras.Model):
         """Weights that an update sets directly, and not by their gradient."""
         return []
 
+    def rate_multipliers(self) -> dict[str, float]:
+        """The weights, by path, that learn at a multiple of the stage's rate."""
+        return {}
+
 
 class EpisodicLearner(Learner):
-    """A learner that builds a classifier from a support set."""
+    """A learner that builds a classifier from a support set.
 
-    statistics: str  # The batch-norm mode: 'frozen', 'support' or 'batch'.
+    Attributes:
+        statistics: The batch-norm mode, which every result records.
+        batch_size: If set, it trains on labelled batches of one source each, and not on episodes.
+    """
+
+    statistics: str
+    batch_size: int | None = None
+
+    @property
+    def title(self) -> str:
+        """The method's name in results."""
+        return type(self).__name__
+
+    @property
+    def fixed_way(self) -> int | None:
+        """The only number of classes that it takes, if there is one."""
+        return None
+
+    @property
+    def feature_size(self) -> int:
+        return self.embedder.feature_size
+
+    @property
+    def needs_running_statistics(self) -> bool:
+        return self.statistics in ("frozen", "running", "running_joint")
+
+    @property
+    def fitting_episodes(self) -> int:
+        """How many training episodes `finish` wants to see."""
+        return 0
+
+    def check_way(self, way: int | None, remedy: str) -> None:
+        if self.fixed_way not in (None, way):
+            raise InputError(
+                f"{self.title} has {self.fixed_way} outputs, so it takes only {self.fixed_way}-way "
+                f"tasks, but here the way is {way or 'variable'}. {remedy}"
+            )
+
+    def for_sources(self, class_counts: Mapping[str, int]) -> "EpisodicLearner":
+        """A copy without weights, to train on sources with so many training classes each."""
+        return parts.copy(self)
 
     def adapt(self, images: Tensor, labels: Tensor, training: bool = False) -> Any:
         """Maps a support set to a nest of tensors. Nothing of it stays on the model."""
@@ -96,15 +141,18 @@ class EpisodicLearner(Learner):
         state = self.adapt(episode.support_images, episode.support_labels, training)
         return self.classify(state, episode.query_images, training)
 
-    def objective(self, data: Episode) -> Objective:
+    def objective(self, data: Any) -> Objective:
         return classification_objective(self.call(data, training=True), data.query_labels)
 
     def baseline(self) -> "EpisodicLearner":
         """A new learner that shows what the pre-trained backbone achieves on its own."""
         raise NotImplementedError
 
-    def calibrate(self, episodes: Iterable[Episode]) -> None:
-        """Sets weights that start from data, before the first update."""
+    def calibrate(self, episodes: Iterable[Any]) -> None:
+        """Sets weights that start from data or from the backbone, before the first update."""
+
+    def finish(self, episodes: Iterable[Episode]) -> None:
+        """Sets weights that follow from the training classes, once the checkpoint is chosen."""
 
     def evaluation_settings(self) -> dict[str, Any]:
         """The current values of the settings that affect evaluation alone."""

@@ -9,12 +9,11 @@ from keras import ops
 from scone_tf.episode import Batch, Tensor
 from scone_tf.errors import InputError, check_number
 from scone_tf.learners.base import Learner, Objective, classification_objective
-from scone_tf.nn.context import Moments
 from scone_tf.nn.module import Module
 from scone_tf.parts import register
 
 
-class _SourceHeads(Module):
+class SourceHeads(Module):
     """All sources' heads side by side. An image competes only among its own source's classes."""
 
     def __init__(self, class_counts: Sequence[int], size: int, rng: np.random.Generator) -> None:
@@ -50,23 +49,18 @@ class Classifier(Learner):
         if self.backbone.film_tables()[0].shape[0] != 1:
             raise InputError("Pre-training needs an unconditioned backbone.")
         rng = np.random.default_rng([seed, 1])
-        self.heads = _SourceHeads(class_counts, self.embedder.feature_size, rng)
+        self.heads = SourceHeads(class_counts, self.embedder.feature_size, rng)
 
     def objective(self, data: Batch) -> Objective:
         features, moments = self.embedder.with_own_moments(data.images, ops.ones([1]), True)
-        values = tuple(
-            self.momentum * variable.value + (1 - self.momentum) * value
-            for variable, value in zip(self.running_variables(), self._flat(moments), strict=True)
-        )
         objective = self.heads.objective(features, data.labels, data.source)
+        values = self.backbone.running_values(moments, self.momentum)
         return objective._replace(running_values=values)
 
     def running_variables(self) -> list[keras.Variable]:
-        return [v for norm in self.backbone.batch_norms() for v in (norm.mean, norm.variance)]
+        return self.backbone.running_variables()
 
-    def measure_statistics(self, images: Tensor) -> list[Tensor]:
+    def measure_statistics(self, images: Tensor) -> tuple[Tensor, ...]:
         """One batch's own values of `running_variables`."""
-        return self._flat(self.embedder.with_own_moments(images, ops.ones([1]), False)[1])
-
-    def _flat(self, moments: Moments) -> list[Tensor]:
-        return [value for norm in self.backbone.batch_norms() for value in moments[norm.name]]
+        _, moments = self.embedder.with_own_moments(images, ops.ones([1]), False)
+        return self.backbone.running_values(moments, momentum=0)

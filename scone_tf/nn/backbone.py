@@ -7,7 +7,7 @@ import numpy as np
 
 from scone_tf.episode import Tensor
 from scone_tf.nn import module
-from scone_tf.nn.context import Context, Moments
+from scone_tf.nn.context import Context, Modulation, Moments, Rows
 from scone_tf.nn.film import Film
 from scone_tf.nn.normalization import BatchNorm
 
@@ -20,6 +20,11 @@ class Backbone(module.Module):
 
     def __init__(self) -> None:
         super().__init__("backbone")
+
+    @property
+    def title(self) -> str:
+        """The architecture's name in results."""
+        return type(self).__name__
 
     def create_weights(self, rows: int, rng: np.random.Generator) -> None:
         """Creates all weights, with `rows` rows in each FiLM table."""
@@ -41,8 +46,23 @@ class Backbone(module.Module):
     def film_tables(self) -> list[keras.Variable]:
         return [table for film in self.films() for table in (film.gamma, film.beta)]
 
-    def kernels(self) -> list[keras.Variable]:
-        return [weight for weight in self.weights if weight.name == "kernel"]
+    def modulations(self, rows: Rows) -> dict[str, Modulation]:
+        return {film.name: film.mix(rows) for film in self.films()}
+
+    def stages(self) -> list[list[Film]]:
+        """The layers that CNAPs and SUR adapt, by stage: all but a stem's and the shortcuts'."""
+        return [[film] for film in self.films()]
+
+    def running_variables(self) -> list[keras.Variable]:
+        return [value for norm in self.batch_norms() for value in (norm.mean, norm.variance)]
+
+    def running_values(self, moments: Moments, momentum: float) -> tuple[Tensor, ...]:
+        """The next values of `running_variables`, after a pass that measured `moments`."""
+        measured = [value for norm in self.batch_norms() for value in moments[norm.name]]
+        return tuple(
+            momentum * variable.value + (1 - momentum) * value
+            for variable, value in zip(self.running_variables(), measured, strict=True)
+        )
 
     def running_moments(self) -> Moments:
         return {norm.name: (norm.mean.value, norm.variance.value) for norm in self.batch_norms()}

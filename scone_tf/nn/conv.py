@@ -43,7 +43,8 @@ class ConvNorm(Module):
     def call(self, x: Tensor, *, context: Context) -> Tensor:
         # Given moments fold into the kernel, which saves a pass over the activations. But FiLM's
         # gradient would then need the kernel's, which a frozen kernel otherwise spares.
-        if context.moments is None or (context.training and not self.kernel.trainable):
+        spares = context.training and not self.kernel.trainable
+        if context.moments is None or spares or context.task_modulation(self.norm.name):
             return self.norm(self._convolve(x, self.kernel.value, context), context=context)
         scale, shift = self.norm.coefficients(context.rows, *context.moments[self.norm.name])
         y = self._convolve(x, self.kernel.value * scale, context)

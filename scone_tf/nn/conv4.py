@@ -4,21 +4,34 @@ import numpy as np
 import tensorflow as tf
 
 from scone_tf.episode import Tensor
-from scone_tf.errors import InputError, check_integer
+from scone_tf.errors import InputError, check_choice, check_integer
 from scone_tf.nn.backbone import Backbone
 from scone_tf.nn.context import Context
 from scone_tf.nn.conv import ConvNorm
 from scone_tf.parts import register
 
 
+def pooled_blocks(x: Tensor, units: list[ConvNorm], context: Context) -> Tensor:
+    """Applies each unit, with ReLU and 2 x 2 max-pooling."""
+    for unit in units:
+        # ReLU commutes with max-pooling, and afterwards has a quarter of the work.
+        x = tf.nn.relu(tf.nn.max_pool2d(unit(x, context=context), 2, 2, "VALID"))
+    return x
+
+
 @register
 class Conv4(Backbone):
-    """Four times a 3 x 3 convolution, batch norm, ReLU and 2 x 2 max-pooling; then flattened."""
+    """Four times a 3 x 3 convolution, batch norm, ReLU and 2 x 2 max-pooling.
 
-    def __init__(self, width: int = 64) -> None:
+    Args:
+        pooling: What becomes of the last map: 'flatten', or a global 'max', as FEAT has it.
+    """
+
+    def __init__(self, width: int = 64, pooling: str = "flatten") -> None:
         super().__init__()
         check_integer("width", width)
-        self.width = width
+        check_choice("pooling", pooling, ("flatten", "max"))
+        self.width, self.pooling = width, pooling
         self.units = [ConvNorm(f"conv{i + 1}", width if i else 3, width, 3) for i in range(4)]
 
     def create_weights(self, rows: int, rng: np.random.Generator) -> None:
@@ -30,11 +43,10 @@ class Conv4(Backbone):
             raise InputError(
                 f"Conv4 pools {image_size} px away. Use an `image_size` of 16 or more."
             )
-        return (image_size // 16) ** 2 * self.width
+        return self.width * (1 if self.pooling == "max" else (image_size // 16) ** 2)
 
     def call(self, images: Tensor, *, context: Context) -> Tensor:
-        x = images
-        for unit in self.units:
-            # ReLU commutes with max-pooling, and afterwards has a quarter of the work.
-            x = tf.nn.relu(tf.nn.max_pool2d(unit(x, context=context), 2, 2, "VALID"))
+        x = pooled_blocks(images, self.units, context)
+        if self.pooling == "max":
+            return tf.reduce_max(x, (1, 2))
         return tf.reshape(x, [-1, self.feature_size(images.shape[1])])

@@ -1,7 +1,8 @@
 """Runs a backbone on any number of images, in bounded memory and a few fixed shapes."""
 
+import copy
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
@@ -9,7 +10,7 @@ import tensorflow as tf
 
 from scone_tf.episode import Tensor
 from scone_tf.nn.backbone import Backbone
-from scone_tf.nn.context import Context, Moments
+from scone_tf.nn.context import INPUT, Context, Moments, Rows
 from scone_tf.preprocessing import Preprocessing
 
 DTYPES = {"float32": tf.float32, "mixed_bfloat16": tf.bfloat16, "mixed_float16": tf.float16}
@@ -45,12 +46,19 @@ class Embedder:
     ) -> None:
         self._backbone, self._preprocessing, self.execution = backbone, preprocessing, execution
         self.feature_size = backbone.feature_size(preprocessing.image_size)
+        self._replacements: Mapping[str, Tensor] = {}
         self._pass: Callable[..., tuple[Tensor, Moments]] = self._plain_pass
         if execution.xla:
             self._pass = tf.function(self._plain_pass, jit_compile=True, autograph=False)
 
+    def replacing(self, weights: Mapping[str, Tensor]) -> "Embedder":
+        """An embedder that uses these values, by path, in place of the backbone's own."""
+        other = copy.copy(self)
+        other._replacements = weights
+        return other
+
     def with_own_moments(
-        self, images: Tensor, rows: Tensor, training: bool
+        self, images: Tensor, rows: Rows, training: bool
     ) -> tuple[Tensor, Moments]:
         """Normalises the images together, so they pass as one whatever their number."""
         count, padded = tf.shape(images)[0], self._padded(images)
@@ -61,7 +69,7 @@ class Embedder:
         return features[:count], moments
 
     def with_moments(
-        self, images: Tensor, rows: Tensor, moments: Moments, training: bool, taped: Tensor = 0
+        self, images: Tensor, rows: Rows, moments: Moments, training: bool, taped: Tensor = 0
     ) -> Tensor:
         """Embeds each image on its own. `taped` counts images that already use the budget."""
         weights = self._weights()
@@ -91,13 +99,14 @@ class Embedder:
         return sum(output.shape.num_elements() for output in outputs)
 
     def _weights(self) -> list[Tensor]:
-        return [tf.convert_to_tensor(weight.value) for weight in self._backbone.weights]
+        values = (self._replacements.get(w.path, w.value) for w in self._backbone.weights)
+        return [tf.convert_to_tensor(value) for value in values]
 
     def _plain_pass(
         self,
         weights: list[Tensor],
         images: Tensor,
-        rows: Tensor,
+        rows: Rows,
         moments: Moments | None,
         mask: Tensor | None,
         training: bool,
@@ -108,7 +117,10 @@ class Embedder:
             tf.constant(self._preprocessing.std, tf.float32),
         )
         x = (tf.cast(images, tf.float32) - 255 * mean) * (1 / (255 * std))
-        x = tf.stop_gradient(tf.cast(x, DTYPES[self.execution.precision]))
+        x = tf.stop_gradient(x)
+        if isinstance(rows, Mapping) and INPUT in rows:
+            x = x * rows[INPUT].gamma + rows[INPUT].beta
+        x = tf.cast(x, DTYPES[self.execution.precision])
         values = [
             (variable, value if variable.trainable else tf.stop_gradient(value))
             for variable, value in zip(self._backbone.weights, weights, strict=True)
@@ -126,7 +138,7 @@ class Embedder:
         return tf.ensure_shape(padded, [None, *images.shape[1:]])
 
     def _at_once(
-        self, weights: list[Tensor], images: Tensor, rows: Tensor, moments: Moments, training: bool
+        self, weights: list[Tensor], images: Tensor, rows: Rows, moments: Moments, training: bool
     ) -> Tensor:
         features, _ = self._pass(weights, self._padded(images), rows, moments, None, training)
         return features[: tf.shape(images)[0]]
@@ -144,7 +156,7 @@ class Embedder:
         )[1]
 
     def _in_chunks(
-        self, weights: list[Tensor], images: Tensor, rows: Tensor, moments: Moments
+        self, weights: list[Tensor], images: Tensor, rows: Rows, moments: Moments
     ) -> Tensor:
         def add(done: Tensor, chunk: slice) -> Tensor:
             return tf.concat([done, self._at_once(weights, images[chunk], rows, moments, False)], 0)
@@ -153,13 +165,13 @@ class Embedder:
         return self._each_chunk(images, add, tf.zeros([0, self.feature_size]), shape)
 
     def _recomputed(
-        self, weights: list[Tensor], images: Tensor, rows: Tensor, moments: Moments
+        self, weights: list[Tensor], images: Tensor, rows: Rows, moments: Moments
     ) -> Tensor:
         """Like `_in_chunks`, with exact gradients at the price of a second forward pass."""
         learned = [i for i, variable in enumerate(self._backbone.weights) if variable.trainable]
         inputs = ([weights[i] for i in learned], rows, moments)
 
-        def unpack(flat: Any) -> tuple[list[Tensor], Tensor, Moments]:
+        def unpack(flat: Any) -> tuple[list[Tensor], Rows, Moments]:
             values, rows, moments = tf.nest.pack_sequence_as(inputs, flat)
             replaced = dict(zip(learned, values, strict=True))
             return [replaced.get(i, weight) for i, weight in enumerate(weights)], rows, moments

@@ -1,9 +1,12 @@
 """The tables of scales and offsets that make a normalisation layer conditional."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from keras import ops
 
 from scone_tf.episode import Tensor
+from scone_tf.nn.context import Modulation, Rows
 from scone_tf.nn.module import Module
 
 
@@ -18,11 +21,12 @@ class Film(Module):
         self.gamma = self.new_weight("gamma", np.ones((rows, self.channels)))
         self.beta = self.new_weight("beta", np.zeros((rows, self.channels)))
 
-    def mix(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns the scale and the offset [channels] for row weights [rows]."""
+    def mix(self, rows: Rows) -> Modulation:
+        if isinstance(rows, Mapping):
+            return Modulation(rows[self.name].gamma, rows[self.name].beta)
         # Not a matrix product, which a GPU would round to TensorFloat-32.
         weights = rows[:, None]
-        return ops.sum(weights * self.gamma.value, 0), ops.sum(weights * self.beta.value, 0)
+        return Modulation(*(ops.sum(weights * t.value, 0) for t in (self.gamma, self.beta)))
 
     def penalty(self, rows: Tensor | None = None) -> Tensor:
         """‖γ - 1‖² + ‖β‖², of the whole tables or only of what `rows` mixes from them."""

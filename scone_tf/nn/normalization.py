@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from scone_tf.episode import Tensor
-from scone_tf.nn.context import Context
+from scone_tf.nn.context import Context, Rows, TaskModulation
 from scone_tf.nn.film import Film
 
 EPSILON = 1e-5  # Meta-Dataset's and PyTorch's. Keras would use 1e-3.
@@ -44,10 +44,15 @@ def _masked_moments(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     return mean, tf.reduce_sum(weights * tf.reduce_mean(tf.square(x - mean), (1, 2)), 0)
 
 
+def _unbiased(variance: Tensor, count: Tensor) -> Tensor:
+    """A single value has no such variance, and gets 0."""
+    return variance * (count / tf.maximum(count - 1, 1))
+
+
 class BatchNorm(Film):
     """Normalises [count, height, width, channels] with the moments that the context asks for.
 
-    It never changes its running statistics; pre-training does, from the moments that it reports.
+    It never changes its running statistics; a learner does, from the moments that it reports.
     """
 
     def create_weights(self, rows: int) -> None:
@@ -55,13 +60,15 @@ class BatchNorm(Film):
         self.mean = self.new_weight("mean", np.zeros(self.channels), trainable=False)
         self.variance = self.new_weight("variance", np.ones(self.channels), trainable=False)
 
-    def coefficients(self, rows: Tensor, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+    def coefficients(self, rows: Rows, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
         """The layer as a scale and a shift, each float32 [channels]."""
         gamma, beta = self.mix(rows)
         scale = gamma * tf.math.rsqrt(variance + EPSILON)
         return scale, beta - mean * scale
 
     def call(self, x: Tensor, *, context: Context) -> Tensor:
+        if task := context.task_modulation(self.name):
+            return self._task_normalised(x, task, context)
         if context.moments is not None:
             return _affine(x, *self.coefficients(context.rows, *context.moments[self.name]))
         if context.mask is not None:
@@ -76,3 +83,21 @@ class BatchNorm(Film):
         )
         context.measured[self.name] = mean, variance
         return y
+
+    def _task_normalised(self, x: Tensor, task: TaskModulation, context: Context) -> Tensor:
+        """TaskNorm-I (Bronskill et al., 2020): the support's moments pooled with each image's."""
+        wide, pixels = tf.cast(x, tf.float32), x.shape[1] * x.shape[2]
+        if context.moments is None:
+            mask = tf.ones(tf.shape(x)[:1]) if context.mask is None else context.mask
+            mean, variance = _masked_moments(wide, mask)
+            context.measured[self.name] = mean, _unbiased(variance, tf.reduce_sum(mask) * pixels)
+        support_mean, support_variance = (context.moments or context.measured)[self.name]
+        own_mean = tf.reduce_mean(wide, (1, 2), keepdims=True)
+        own_variance = tf.reduce_mean(tf.square(wide - own_mean), (1, 2), keepdims=True)
+        mean = task.share * support_mean + (1 - task.share) * own_mean
+        variance = task.share * (support_variance + tf.square(support_mean - mean))
+        variance += (1 - task.share) * (
+            _unbiased(own_variance, float(pixels)) + tf.square(own_mean - mean)
+        )
+        scale = task.gamma * tf.math.rsqrt(variance + EPSILON)
+        return tf.cast(wide * scale + (task.beta - mean * scale), x.dtype)

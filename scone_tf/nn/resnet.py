@@ -1,6 +1,7 @@
 """Residual networks, in torchvision's layout and in Meta-Dataset's."""
 
 import functools
+import itertools
 import math
 
 import numpy as np
@@ -11,6 +12,7 @@ from scone_tf.errors import check_choice, check_integer
 from scone_tf.nn.backbone import Backbone
 from scone_tf.nn.context import Context
 from scone_tf.nn.conv import ConvNorm, pad_equally
+from scone_tf.nn.film import Film
 from scone_tf.nn.module import Module
 from scone_tf.parts import register
 
@@ -23,7 +25,7 @@ _BLOCKS = {
 }
 
 
-class _Block(Module):
+class ResidualBlock(Module):
     def __init__(self, name: str, units: list[ConvNorm], shortcut: ConvNorm | None) -> None:
         super().__init__(name)
         self.units, self.shortcut = units, shortcut
@@ -75,9 +77,13 @@ class ResNet(Backbone):
                 shortcut = (
                     unit(f"{name}.shortcut", inputs, outputs, 1, stride) if projects else None
                 )
-                blocks.append(_Block(name, units, shortcut))
+                blocks.append(ResidualBlock(name, units, shortcut))
                 inputs = outputs
         self.blocks, self._outputs = blocks, inputs
+
+    @property
+    def title(self) -> str:
+        return f"ResNet{self.depth}"
 
     def create_weights(self, rows: int, rng: np.random.Generator) -> None:
         for layer in [self.stem, *self.blocks]:
@@ -85,6 +91,13 @@ class ResNet(Backbone):
 
     def feature_size(self, image_size: int) -> int:
         return self._outputs
+
+    def stages(self) -> list[list[Film]]:
+        blocks = iter(self.blocks)
+        return [
+            [unit.norm for block in itertools.islice(blocks, count) for unit in block.units]
+            for count in _BLOCKS[self.depth]
+        ]
 
     def call(self, images: Tensor, *, context: Context) -> Tensor:
         x = images

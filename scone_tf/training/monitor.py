@@ -80,7 +80,10 @@ class Monitor:
         if not self._outcomes:
             return
         start = time.perf_counter()
-        losses, accuracies, images = np.array([[float(x) for x in row] for row in self._outcomes]).T
+        values = np.array([[float(x) for x in row[:4]] for row in self._outcomes])
+        losses, accuracies, images, sample_sizes = values.T
+        if weighed := [record for outcome in self._outcomes for record in outcome.weighed]:
+            self._weighting(step, *np.concatenate(weighed, axis=1), sample_sizes)
         busy = self._busy + time.perf_counter() - start
         finite = np.isfinite(losses)
         loss, accuracy = losses[finite].mean() if finite.any() else np.nan, 100 * accuracies.mean()
@@ -98,6 +101,15 @@ class Monitor:
             },
         )
         self._outcomes, self._busy, self._waited = [], 0.0, 0.0
+
+    def _weighting(
+        self, step: int, difficulties: np.ndarray, weights: np.ndarray, sample_sizes: np.ndarray
+    ) -> None:
+        with self._writer.as_default(step):
+            tf.summary.histogram("difficulty/episodes", difficulties[np.isfinite(difficulties)])
+            tf.summary.histogram("difficulty/weights", weights)
+            tf.summary.scalar("difficulty/mean_weight", weights.mean())
+            tf.summary.scalar("difficulty/effective_sample_size", sample_sizes.mean())
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None:
         with self._writer.as_default(step):

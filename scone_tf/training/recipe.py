@@ -12,6 +12,9 @@ from scone_tf.learners.base import EpisodicLearner
 from scone_tf.learners.classifier import Classifier
 from scone_tf.nn.backbone import Backbone
 from scone_tf.preprocessing import Preprocessing
+from scone_tf.training.difficulty import DifficultySampling
+
+_WEIGHTED_EPISODES = 4
 
 
 def _check_types(owner: Any, **types: Any) -> None:
@@ -75,12 +78,15 @@ class Finetuning(Stage):
     """Episodic training.
 
     Attributes:
-        episodes_per_update: A multiple of the number of replicas; by default one each.
+        episodes_per_update: A multiple of the number of replicas; by default one each, or with
+            `sampling` at least four in all.
+        sampling: Weights the episodes by their difficulty.
         film_rate_multiplier: The FiLM tables' rate over the other weights'.
         curve_smoothing: Of the validation curve whose peak chooses the checkpoint.
     """
 
     episodes_per_update: int | None = None
+    sampling: DifficultySampling | None = None
     film_rate_multiplier: float = 1.0
     curve_smoothing: float = 0.6
 
@@ -90,6 +96,11 @@ class Finetuning(Stage):
             check_integer("episodes_per_update", self.episodes_per_update)
         check_number("film_rate_multiplier", self.film_rate_multiplier)
         check_number("curve_smoothing", self.curve_smoothing, 0, 0.999)
+        _check_types(self, sampling=DifficultySampling | None)
+
+    def per_update(self, replicas: int) -> int:
+        least = _WEIGHTED_EPISODES if self.sampling else 1
+        return self.episodes_per_update or -(-least // replicas) * replicas
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -97,6 +108,9 @@ class Recipe:
     """A whole run: pre-training, fine-tuning, the choices on validation, and the test.
 
     Attributes:
+        method: Names the final model in reports; by default the run folder does.
+        validate_like_test: Also score the final model on validation classes under `test_config`,
+            which makes runs with different `valid_config`s comparable.
         valid_sources: By default, the training sources that have a validation split.
         test_sources: By default, the training sources that have a test split.
         valid_episodes: Per source, as is `test_episodes`.
@@ -118,6 +132,8 @@ class Recipe:
     valid_config: EpisodeConfig
     test_config: EpisodeConfig
     train_sources: Sequence[str]
+    method: str | None = None
+    validate_like_test: bool = False
     valid_sources: Sequence[str] | None = None
     test_sources: Sequence[str] | None = None
     valid_episodes: int = 600
@@ -138,7 +154,7 @@ class Recipe:
             self, backbone=Backbone, learner=EpisodicLearner, preprocessing=Preprocessing,
             pretraining=Pretraining, finetuning=Finetuning, hardware=Hardware,
             train_config=EpisodeConfig, valid_config=EpisodeConfig, test_config=EpisodeConfig,
-            init_from=str | None,
+            init_from=str | None, method=str | None,
         )  # fmt: skip
         for name in ("valid_episodes", "test_episodes", "validate_every", "checkpoint_every"):
             check_integer(name, getattr(self, name))
@@ -147,6 +163,13 @@ class Recipe:
         if self.test_seed is not None:
             check_integer("test_seed", self.test_seed, 0)
         check_choice("test_pretrained", self.test_pretrained, (True, False))
+        check_choice("validate_like_test", self.validate_like_test, (True, False))
+        for config in (self.train_config, self.valid_config, self.test_config):
+            self.learner.check_way(
+                config.way,
+                "Bind `EpisodeConfig.way` to match the learner's `way`, or use a learner that "
+                "takes any, such as Proto-MAML.",
+            )
         if not isinstance(self.test_shots, list | tuple):
             object.__setattr__(self, "test_shots", (self.test_shots,))
         for name in ("train_sources", "valid_sources", "test_sources"):
@@ -162,3 +185,8 @@ class Recipe:
         """The steps that each stage will really take."""
         pretrain = 0 if self.init_from else self.pretraining.steps
         return {"pretrain": pretrain, "finetune": self.finetuning.steps}
+
+    @property
+    def adapts(self) -> bool:
+        """Whether the learner changes the pre-trained model at all."""
+        return bool(self.finetuning.steps or self.learner.fitting_episodes)

@@ -19,6 +19,7 @@ from scone_tf.model_store import Model, Origin
 from scone_tf.nn import module
 from scone_tf.replicas import Replicas
 from scone_tf.run_dir import Manifest, RunDir
+from scone_tf.training import finetuning
 from scone_tf.training.recipe import Recipe
 from scone_tf.training.resuming import check_continues
 from scone_tf.training.run_data import RunData
@@ -56,8 +57,8 @@ def run(
         longer = old is not None and old.steps["pretrain"] < manifest.steps["pretrain"]
         pretrained = run_dir.pretrain.model.exists() and not longer
         model = _first_model(recipe, run_dir, replicas, pretrained)
-        estimates = not model.origin.running_statistics and recipe.learner.statistics == "frozen"
-        trains = any(recipe.steps.values()) or estimates or not recipe.init_from
+        estimates = not model.origin.running_statistics and recipe.learner.needs_running_statistics
+        trains = recipe.adapts or estimates or not recipe.init_from
         data = RunData(recipe, records_root, trains, _generated(recipe, run_dir, replicas))
         manifest.sources = {name: store.spec.fingerprint() for name, store in data.stores.items()}
         if old:
@@ -66,6 +67,7 @@ def run(
         reader = pipeline.Reader(model.learner.preprocessing, cache_bytes)
         stages = Stages(recipe, configured.text, run_dir, data, reader, replicas, profile_steps)
         _check_datasets(stages)
+        judge = finetuning.load_judge(stages)
 
         replicas.sum_over_workers()  # Every worker has read the folder before the chief changes it.
         if replicas.is_chief:
@@ -84,11 +86,15 @@ def run(
                 run_dir.pretrain.path.mkdir(exist_ok=True)
                 model_store.save(run_dir.pretrain.model, model)
         models = [model]
-        if recipe.finetuning.steps:
-            tuned = stages.finetune(model)
+        if recipe.adapts:
+            tuned = finetuning.finetune(stages, model, judge)
             if replicas.is_chief:
+                run_dir.finetune.path.mkdir(exist_ok=True)
                 model_store.save(run_dir.finetune.model, tuned)
             models = [model, tuned] if recipe.test_pretrained else [tuned]
+        elif recipe.method:
+            origin = dataclasses.replace(model.origin, training={"method": recipe.method})
+            models = [Model(model.learner, origin)]
         rows = _test(stages, models)
         if replicas.is_chief:
             write_results(run_dir.results, rows)
@@ -146,18 +152,18 @@ def _adopt(recipe: Recipe, source: Model) -> Model:
     learner.attach(parts.copy(source.learner.backbone), preprocessing, recipe.seed)
     weights = module.snapshot(module.named_weights(source.learner.backbone))
     learner.backbone.start_from(weights, recipe.init_from)
-    if conditioned and not source.origin.running_statistics and learner.statistics == "frozen":
+    if conditioned and not source.origin.running_statistics and learner.needs_running_statistics:
         raise InputError(
             f"{recipe.init_from} was fine-tuned without running statistics. Start from its "
-            "pre-trained model, or set MetricLearner.statistics = 'support'."
+            "pre-trained model, or set statistics = 'support'."
         )
-    return Model(learner, dataclasses.replace(source.origin, stage="pretrain"))
+    return Model(learner, dataclasses.replace(source.origin, stage="pretrain", training={}))
 
 
 def _check_datasets(stages: Stages) -> None:
     """Meets now the mistakes that would otherwise wait for the end of pre-training."""
     if stages.recipe.finetuning.steps:
-        stages.data.episodes(stages.reader)(pipeline.counter(0, 1))
+        stages.data.finetuning_data(stages.reader)(pipeline.counter(0, 1))
     if stages.recipe.steps["pretrain"]:
         stages.data.training_batches(stages.reader, stages.replicas.count)(pipeline.counter(0, 1))
 
@@ -171,7 +177,7 @@ def _introduce(stages: Stages, model: Model) -> None:
         type(learner.backbone).__name__,
         learner.preprocessing.image_size,
         f" from {stages.recipe.init_from}" if stages.recipe.init_from else "",
-        learner.statistics,
+        stages.recipe.learner.statistics,
     )
     stages.data.log_summary()
     if stages.recipe.init_from:

@@ -8,6 +8,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from scone_tf.data import pipeline
+from scone_tf.data.augmentation import Augmentation
 from scone_tf.data.sampling import BatchSampler, EpisodeSampler
 from scone_tf.data.store import ClassStore, list_sources, open_sources
 from scone_tf.episode import Batch
@@ -49,7 +50,7 @@ class RunData:
         self, recipe: Recipe, root: Path | None, trains: bool, generated: Sequence[ClassStore] = ()
     ) -> None:
         self._recipe = recipe
-        validates = any(recipe.steps.values())
+        validates = recipe.steps["pretrain"] or recipe.adapts
         by_split = {
             "train": recipe.train_sources if trains else (),
             "valid": (recipe.valid_sources or recipe.train_sources) if validates else (),
@@ -62,11 +63,18 @@ class RunData:
         self._batch_samplers(1)
         self.train_samplers = [
             EpisodeSampler(store.name, store.spec, "train", recipe.train_config, recipe.seed)
-            for store in (self.train_stores if recipe.steps["finetune"] else ())
+            for store in (self.train_stores if recipe.adapts else ())
         ]
         valid = self._with_split("valid", recipe.valid_sources) if validates else []
         self.valid_tasks = make_tasks(
             valid, "valid", recipe.valid_config, recipe.valid_episodes, recipe.seed
+        )
+        self.valid_tasks_like_test = make_tasks(
+            valid if recipe.validate_like_test else [],
+            "valid",
+            recipe.test_config,
+            recipe.valid_episodes,
+            recipe.seed,
         )
         self.test_tasks = make_tasks(
             self._with_split("test", recipe.test_sources),
@@ -93,10 +101,22 @@ class RunData:
         sizes = [sampler.largest_episode() for sampler in self.train_samplers]
         return max(sizes, key=lambda size: size[1] + size[2])
 
-    def episodes(self, reader: pipeline.Reader) -> Data:
-        augmentation = self._recipe.finetuning.augmentation
+    def class_counts(self) -> dict[str, int]:
+        return {store.name: len(store.spec.classes("train")) for store in self.train_stores}
+
+    def episodes(self, reader: pipeline.Reader, augmentation: Augmentation | None = None) -> Data:
         return functools.partial(
             reader.episodes, self.train_stores, self.train_samplers, augmentation=augmentation
+        )
+
+    def finetuning_data(self, reader: pipeline.Reader) -> Data:
+        """Episodes, or batches of one uniformly drawn source if the learner trains on those."""
+        augmentation, size = self._recipe.finetuning.augmentation, self._recipe.learner.batch_size
+        if size is None:
+            return self.episodes(reader, augmentation)
+        samplers = self._batch_samplers(size)
+        return functools.partial(
+            reader.batches, self.train_stores, samplers, augmentation=augmentation
         )
 
     def training_batches(self, reader: pipeline.Reader, replicas: int) -> Data:

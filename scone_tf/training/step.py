@@ -1,4 +1,4 @@
-"""One update: gradients of several episodes on several replicas, averaged and applied."""
+"""One update: gradients of several episodes on several replicas, weighted and applied."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ from scone_tf.episode import Tensor
 from scone_tf.learners.base import Learner
 from scone_tf.nn.module import named_weights
 from scone_tf.replicas import Replicas
+from scone_tf.training.difficulty import Weighting
 from scone_tf.training.optimizer import Adam, LossScale, set_local
 
 
@@ -19,16 +20,25 @@ class _Sums(NamedTuple):
     images: Tensor
     loss: Tensor
     accuracy: Tensor
+    weights: Tensor
+    squared_weights: Tensor
     gradients: list[Tensor]
     running_values: list[Tensor]
 
 
 class Outcome(NamedTuple):
-    """Scalars that stay on the device until someone looks."""
+    """Values that stay on the device until someone looks.
+
+    Attributes:
+        sample_size: The effective one, which divides the weighted losses.
+        weighed: With a weighting, each pass's difficulties and weights, float32 [2, replicas].
+    """
 
     loss: Tensor
     accuracy: Tensor
     images: Tensor
+    sample_size: Tensor
+    weighed: tuple[Tensor, ...] = ()
 
 
 def _count_images(data: Any) -> Tensor:
@@ -46,12 +56,17 @@ class Step:
     """
 
     def __init__(
-        self, learner: Learner, replicas: Replicas, film_rate_multiplier: float = 1
+        self,
+        learner: Learner,
+        replicas: Replicas,
+        film_rate_multiplier: float = 1,
+        weighting: Weighting | None = None,
     ) -> None:
-        self._learner, self._replicas = learner, replicas
+        self._learner, self._replicas, self._weighting = learner, replicas, weighting
         self._weights = learner.trainable_weights
-        tables = {table.path for table in learner.backbone.film_tables()}
-        multipliers = [film_rate_multiplier if w.path in tables else 1.0 for w in self._weights]
+        rates = {table.path: film_rate_multiplier for table in learner.backbone.film_tables()}
+        rates |= learner.rate_multipliers()
+        multipliers = [rates.get(weight.path, 1.0) for weight in self._weights]
         with replicas.scope():
             self._adam = Adam(self._weights, multipliers)
             self._loss_scale = LossScale(learner.embedder.execution.precision == "mixed_float16")
@@ -61,10 +76,12 @@ class Step:
             **named_weights(learner),
             **self._adam.variables,
             **self._loss_scale.variables,
+            **(weighting.variables if weighting else {}),
             "skipped/total": self.skipped,
             "skipped/in_a_row": self.skipped_in_a_row,
         }
         self.gradients: Any = None
+        self._weigh = self._replicated(self._weighted)
         self._add = self._replicated(lambda *sums: tf.nest.map_structure(tf.add, *sums))
         self._apply = self._replicated(self._apply_sums)
 
@@ -74,11 +91,15 @@ class Step:
 
     def __call__(self, elements: Iterable[Any], rate: float) -> Outcome:
         """Updates the weights from per-replica episodes or batches, taken one after another."""
-        sums = None
+        sums, weighed = None, []
         for element in elements:
-            new = self.gradients(element)
+            new, measure = self.gradients(element)
+            if self._weighting:
+                new, record = self._weigh(new, measure)
+                weighed.append(self._replicas.first_local(record))
             sums = new if sums is None else self._add(sums, new)
-        return self._replicas.first_local(self._apply(sums, tf.constant(rate, tf.float32)))
+        outcome = self._replicas.first_local(self._apply(sums, tf.constant(rate, tf.float32)))
+        return outcome._replace(weighed=tuple(weighed))
 
     def loss_scale_is_settled(self) -> bool:
         """False while skipped updates may only mean that float16's loss scale is too high."""
@@ -103,22 +124,41 @@ class Step:
         gradients = tape.gradient(total, values, unconnected_gradients="zero")
         return [tf.convert_to_tensor(gradient) for gradient in gradients], rest
 
-    def _gradients(self, data: Any) -> _Sums:
+    def _gradients(self, data: Any) -> tuple[_Sums, Tensor]:
         def scaled_loss() -> tuple[Tensor, Any]:
             objective = self._learner.objective(data)
             return (objective.loss + objective.extra_loss) * self._loss_scale.value(), objective
 
         gradients, objective = self._differentiate(scaled_loss)
-        scalars = (tf.constant(1.0), _count_images(data), objective.loss, objective.accuracy)
-        return _Sums(*scalars, gradients, list(objective.running_values))
+        one = tf.constant(1.0)
+        scalars = (one, _count_images(data), objective.loss, objective.accuracy, one, one)
+        measure = self._weighting.measure(data, objective.loss) if self._weighting else one
+        return _Sums(*scalars, gradients, list(objective.running_values)), measure
+
+    def _weighted(self, sums: _Sums, measure: Tensor) -> tuple[_Sums, Tensor]:
+        """An online weight depends on the earlier episodes, which other replicas may hold."""
+        assert self._weighting is not None
+        replica = tf.distribute.get_replica_context().replica_id_in_sync_group
+        own = tf.range(self._replicas.count) == replica
+        measures = self._summed_over_replicas(tf.where(own[:, None], measure, 0.0))
+        weights = self._weighting.weigh(tf.unstack(measures, self._replicas.count))
+        weight = tf.reduce_sum(tf.where(own, weights, 0.0))
+        gradients = [weight * gradient for gradient in sums.gradients]
+        sums = sums._replace(weights=weight, squared_weights=weight**2, gradients=gradients)
+        return sums, tf.stack([measures[:, 0], weights])
+
+    def _summed_over_replicas(self, values: Any) -> Any:
+        if self._replicas.count == 1:
+            return values
+        placed = tf.nest.map_structure(tf.identity, values)  # Arguments have no device yet.
+        return tf.distribute.get_replica_context().all_reduce("SUM", placed)
 
     def _apply_sums(self, sums: _Sums, rate: Tensor) -> Outcome:
         # Reduced before the check, so that one replica's overflow makes all of them skip.
-        if self._replicas.count > 1:
-            placed = tf.nest.map_structure(tf.identity, sums)  # Arguments have no device yet.
-            sums = tf.distribute.get_replica_context().all_reduce("SUM", placed)
+        sums = self._summed_over_replicas(sums)
+        sample_size = tf.math.divide_no_nan(tf.square(sums.weights), sums.squared_weights)
         penalties, _ = self._differentiate(lambda: (self._learner.penalty(), None))
-        factor = 1 / (sums.episodes * self._loss_scale.value())
+        factor = 1 / (tf.maximum(sample_size, 1) * self._loss_scale.value())
         gradients = [g * factor + p for g, p in zip(sums.gradients, penalties, strict=True)]
         # Adam squares gradients, so their squares must be finite too.
         checked = [sums.loss, *map(tf.nn.l2_loss, gradients + sums.running_values)]
@@ -132,4 +172,5 @@ class Step:
         skip = tf.cast(~finite, tf.int64)
         set_local(self.skipped, self.skipped + skip)
         set_local(self.skipped_in_a_row, (self.skipped_in_a_row + 1) * skip)
-        return Outcome(sums.loss / sums.episodes, sums.accuracy / sums.episodes, sums.images)
+        loss, accuracy = sums.loss / sums.episodes, sums.accuracy / sums.episodes
+        return Outcome(loss, accuracy, sums.images, sample_size)

@@ -29,7 +29,7 @@ class Trainer:
     Attributes:
         data: Maps a dataset of numbers to their episodes or batches.
         per_update: Elements in an update, over all replicas.
-        validate: Returns each source's accuracy; None for no validation.
+        validate: Maps the step to each source's accuracy; None for no validation.
         begin: Called before step 1, unless the stage resumes.
     """
 
@@ -41,7 +41,7 @@ class Trainer:
     replicas: Replicas
     checkpoints: Checkpoints
     monitor: Monitor
-    validate: Callable[[], Mapping[str, float]] | None
+    validate: Callable[[int], Mapping[str, float]] | None
     validate_every: int
     checkpoint_every: int
     log_every: int
@@ -137,7 +137,7 @@ class Trainer:
         if self._done < self.stage.steps and self.step.skipped_in_a_row.numpy() > 1:
             return
         if self.validate and self._validation_is_due():
-            by_source = self.validate()
+            by_source = self.validate(self._done)
             mean = float(np.mean(list(by_source.values())))
             scalars = {f"valid/{source}": value for source, value in by_source.items()}
             self.monitor.scalars(self._done, {**scalars, "valid_mean/accuracy": mean})

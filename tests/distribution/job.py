@@ -50,7 +50,7 @@ def work(records, replicas):
         pairs = tf.data.Dataset.zip(reader.episodes([task.store], [task.sampler], numbers), numbers)
         return pairs.map(lambda episode, number: episode._replace(source=number))
 
-    accuracies = Evaluator(learner, reader, replicas).accuracies(task)
+    accuracies = Evaluator(learner, reader, replicas).scores(task).accuracies
     step, dataset = Step(learner, replicas), replicas.feed(numbered, 0)
     step.variables["loss_scale/scale"].assign(2.0**9)
     step.prepare(dataset.element_spec)

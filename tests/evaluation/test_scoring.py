@@ -43,7 +43,7 @@ def test_accuracies_equal_the_plain_computation(glyph_records, config, statistic
     learner = make_learner(execution=Execution(chunk_size=8), statistics=statistics)
     task = task_of(glyph_records, config)
     np.testing.assert_allclose(
-        evaluator_of(learner).accuracies(task), plain_accuracies(learner, task)
+        evaluator_of(learner).scores(task).accuracies, plain_accuracies(learner, task)
     )
 
 
@@ -52,20 +52,20 @@ def test_an_image_is_embedded_once_per_test_and_anew_after_training(glyph_record
     read, examples = [], task.store.examples
     monkeypatch.setattr(task.store, "examples", lambda *ids: read.extend(ids[0]) or examples(*ids))
     evaluator = evaluator_of(learner)
-    before = evaluator.accuracies(task)
+    before = evaluator.scores(task).accuracies
     assert len(read) == 6 * 16
-    kernel = learner.backbone.kernels()[0]
+    kernel = learner.backbone.units[0].kernel
     kernel.assign(-kernel)
-    after = evaluator.accuracies(task)
+    after = evaluator.scores(task).accuracies
     assert (before != after).any()
     np.testing.assert_array_equal(
-        after, evaluator_of(learner, reuse_features=False).accuracies(task)
+        after, evaluator_of(learner, reuse_features=False).scores(task).accuracies
     )
 
     kernel.assign(kernel * np.nan)
     learner.head.factor.assign(np.nan)
     with pytest.raises(InputError, match="not finite"):
-        evaluator.finite_accuracies(task)
+        evaluator.finite_scores(task)
 
 
 def test_the_id_tells_sets_of_episodes_apart(glyph_records):

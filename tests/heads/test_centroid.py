@@ -13,7 +13,7 @@ MEANS = np.array([SUPPORT[label == LABELS].mean(0) for label in range(3)])
 
 def logits(head, support=SUPPORT, labels=LABELS, query=QUERY):
     if not head.weights:
-        head.create_weights(5)
+        head.create_weights(5, None)
     return head.classify(head.adapt(np.float32(support), labels), np.float32(query)).numpy()
 
 
@@ -38,7 +38,7 @@ def test_cosine_head_survives_zero_features():
 
 def test_automatic_scale_makes_the_mean_logit_minus_ten():
     head = EuclideanHead("auto")
-    head.create_weights(5)
+    head.create_weights(5, None)
     head.calibrate([(np.float32(SUPPORT), LABELS, np.float32(QUERY))])
     assert logits(head).mean() == pytest.approx(-10, rel=1e-5)
 

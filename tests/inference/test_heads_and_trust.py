@@ -51,7 +51,7 @@ def test_logistic_weights_zero_the_gradient_of_the_balanced_loss(size):
 
 def test_leaving_one_out_matches_a_plain_loop():
     (features, labels), head = clusters((5, 1, 2, 6), 4, spread=1.5), CosineHead(1.0)
-    head.create_weights(4)
+    head.create_weights(4, None)
     held, right = CrossValidator(head, 4)(features, labels), []
     for i in np.flatnonzero(labels != 1):
         others = np.arange(14) != i

@@ -5,18 +5,47 @@ import pytest
 import tensorflow as tf
 
 from scone_tf import model_store, parts
+from scone_tf.episode import Batch
+from scone_tf.heads.anil import AnilHead
 from scone_tf.heads.centroid import EuclideanHead
+from scone_tf.heads.cosine_prototypes import CosinePrototypeHead
+from scone_tf.heads.est import EstHead
+from scone_tf.heads.feat import FeatHead
+from scone_tf.heads.mahalanobis import MahalanobisHead
 from scone_tf.learners.base import EpisodicLearner
+from scone_tf.learners.cnaps import Cnaps
+from scone_tf.learners.maml import Maml
+from scone_tf.learners.metric import MetricLearner
+from scone_tf.learners.proto_maml import ProtoMaml
+from scone_tf.learners.sur import SurLearner
 from scone_tf.nn import module
+from scone_tf.nn.conditioning import ShotConditioning
+from scone_tf.nn.resnet12 import ResNet12
 from scone_tf.replicas import Replicas
 from scone_tf.training.step import Step
-from tests.miniatures import EPISODE_SPEC, arrays, make_episode, make_learner
+from tests.miniatures import EPISODE_SPEC, arrays, attached, make_episode, make_learner
+
+
+def conditioned(cls, *arguments, **settings):
+    return attached(cls(*arguments, conditioning=ShotConditioning(6, 0.5), **settings))
+
 
 LEARNERS = {
-    "protonet": lambda: make_learner(head=EuclideanHead(0.1), statistics="support", max_shot=1),
+    "protonet": lambda: make_learner(head=EuclideanHead(0.1), statistics="running", max_shot=1),
+    "protonet_joint": lambda: make_learner(ResNet12(2), statistics="running_joint", max_shot=1),
     "scone_protonet": lambda: make_learner(head=EuclideanHead("auto"), statistics="support"),
     "meta_baseline": lambda: make_learner(max_shot=1),
     "scone_film": lambda: make_learner(train_only="film", film_penalty=1e-6),
+    "cosine_protonet": lambda: make_learner(head=CosinePrototypeHead(3)),
+    "est": lambda: make_learner(head=EstHead(0.1)),
+    "feat": lambda: make_learner(head=FeatHead(4, rate_multiplier=2)),
+    "anil": lambda: make_learner(head=AnilHead(3, 2)),
+    "maml": lambda: conditioned(Maml, 3, 1),
+    "first_order_maml": lambda: conditioned(Maml, 3, 1, first_order=True, statistics="frozen"),
+    "proto_maml": lambda: conditioned(ProtoMaml, 1, statistics="support"),
+    "simple_cnaps": lambda: attached(Cnaps(MahalanobisHead(), encoder_width=4)),
+    "tasknorm": lambda: attached(Cnaps(statistics="task", encoder_width=4)),
+    "sur_pf": lambda: attached(SurLearner(class_counts=(3, 4))),
 }
 
 
@@ -44,18 +73,19 @@ def test_evaluation_changes_no_variable_and_keeps_no_state(learner):
     np.testing.assert_equal(arrays(learner), before)
 
 
-def test_the_order_of_classes_and_images_does_not_matter(learner):
-    episode = make_episode()
-    reversed_episode = episode._replace(
-        support_images=episode.support_images[::-1], support_labels=2 - episode.support_labels[::-1]
+def test_order_does_not_matter_but_for_the_classes_of_fixed_outputs(learner):
+    episode, order = make_episode(), np.array([0, 1, 2] if learner.fixed_way else [2, 1, 0], "i4")
+    labels = tf.gather(order, episode.support_labels[::-1])
+    found = learner(
+        episode._replace(support_images=episode.support_images[::-1], support_labels=labels)
     )
-    np.testing.assert_allclose(learner(reversed_episode)[:, ::-1], learner(episode), atol=1e-4)
+    np.testing.assert_allclose(found.numpy()[:, order], learner(episode), rtol=1e-4, atol=1e-4)
 
 
 def test_shared_features_give_the_same_logits(learner):
     episode, shots = make_episode(), np.array([1, 3, 7])
     if learner.feature_key(shots) is None:
-        assert learner.statistics != "frozen"
+        assert learner.statistics != "frozen" or not isinstance(learner, MetricLearner)
         return
     support, query = (learner.features(x, shots) for x in episode[0:3:2])
     found = learner.classify_features(support, episode.support_labels, query)
@@ -72,13 +102,18 @@ def test_a_saved_model_gives_the_same_logits(learner, tmp_path):
 
 @pytest.mark.slow
 def test_it_learns_with_one_trace_and_moves_exactly_its_trainable_weights(learner):
+    data = [make_episode((1, 3, 7)), make_episode((2, 1, 5, 2)[: learner.fixed_way], seed=1)]
+    spec = EPISODE_SPEC
+    if learner.batch_size:
+        data = [Batch(*e[:2], *e[5:7], tf.constant(source)) for source, e in enumerate(data)]
+        spec = Batch(*spec[:2], *spec[5:])
+    learner.calibrate(data)
     step, before = Step(learner, Replicas()), arrays(learner)
-    step.prepare(EPISODE_SPEC)
-    episodes = [make_episode((1, 3, 7)), make_episode((2, 2, 1, 5), seed=1)]
-    learner.calibrate(episodes)
-    losses = [float(step(episodes, 0.01).loss) for _ in range(30)]
+    step.prepare(spec)
+    losses = [float(step(data, 0.01).loss) for _ in range(40)]
     assert losses[-1] < 0.7 * losses[0]
     assert step.gradients.experimental_get_tracing_count() == 1
+    running = {variable.path for variable in learner.running_variables()}
     for name, weight in module.named_weights(learner).items():
-        if name != "head/scale":
-            assert weight.trainable == bool(tf.reduce_any(weight.value != before[name])), name
+        moved = bool(tf.reduce_any(weight.value != before[name]))
+        assert moved == (weight.trainable or name in running), name

@@ -1,0 +1,26 @@
+"""A fixed list of episodes to score models on."""
+
+import functools
+import hashlib
+
+from scone_tf.data.sampling import EpisodePlan, EpisodeSampler
+from scone_tf.data.store import ClassStore
+
+
+class Task:
+    """The first `episodes` episodes of a sampler."""
+
+    def __init__(self, store: ClassStore, sampler: EpisodeSampler, episodes: int) -> None:
+        self.store, self.sampler, self.episodes = store, sampler, episodes
+
+    @functools.cached_property
+    def plans(self) -> list[EpisodePlan]:
+        return [self.sampler(number) for number in range(self.episodes)]
+
+    def episodes_id(self) -> str:
+        """Equal for two tasks only if they hold the same records in the same roles."""
+        hashed = hashlib.sha256(self.store.spec.fingerprint().encode())
+        for plan in self.plans:
+            for array in (plan.shots, plan.image_classes, plan.image_records):
+                hashed.update(array.astype("<i4").tobytes())
+        return hashed.hexdigest()[:16]

@@ -1,0 +1,144 @@
+"""The second stage: trains the recipe's learner, and makes the choices on validation."""
+
+import dataclasses
+from typing import Any
+
+from scone_tf import console, model_store, parts
+from scone_tf.console import log
+from scone_tf.data import pipeline
+from scone_tf.episode import Episode
+from scone_tf.errors import InputError
+from scone_tf.learners.base import EpisodicLearner
+from scone_tf.model_store import Model
+from scone_tf.nn import module
+from scone_tf.training.difficulty import Weighting
+from scone_tf.training.memory import fit_to_memory
+from scone_tf.training.monitor import film_drift
+from scone_tf.training.selection import best_step
+from scone_tf.training.stages import Stages
+from scone_tf.training.step import Step
+from scone_tf.training.validation import Validation
+
+_CALIBRATION_EPISODES = 8
+
+
+def load_judge(stages: Stages) -> EpisodicLearner | None:
+    """The frozen model that offline sampling asks for, checked against the run's episodes."""
+    recipe, sampling = stages.recipe, stages.recipe.finetuning.sampling
+    if not (sampling and sampling.frozen_model and recipe.finetuning.steps):
+        return None
+    if recipe.learner.batch_size:
+        raise InputError(
+            f"{recipe.learner.title} trains on batches, which a frozen model cannot judge. "
+            "Leave `frozen_model` out."
+        )
+    with stages.replicas.scope():
+        judge = model_store.load(sampling.frozen_model).learner
+    sizes = judge.preprocessing.image_size, stages.reader.preprocessing.image_size
+    if sizes[0] != sizes[1]:
+        raise InputError(
+            f"`frozen_model` takes images of {sizes[0]} px, but this run's have {sizes[1]}. Use a "
+            "model that was trained with the same recipe."
+        )
+    judge.check_way(recipe.train_config.way, "Use another `frozen_model`.")
+    judge.set_execution(recipe.hardware.execution(judge.embedder, stages.replicas))
+    return judge
+
+
+def finetune(stages: Stages, start: Model, judge: EpisodicLearner | None) -> Model:
+    recipe, data = stages.recipe, stages.data
+    learner = _attached_learner(stages, start)
+    validation = Validation(
+        learner, stages.reader, stages.replicas, data.valid_tasks, stages.run_dir.finetune
+    )
+    step, curve = start.origin.step or 0, {}
+    if recipe.finetuning.steps:
+        step, curve = _train(stages, learner, validation, judge)
+    known = curve.get(step)
+    if count := learner.fitting_episodes:
+        episodes = data.episodes(stages.reader)(pipeline.counter(0, count))
+        learner.finish(_shown(episodes, "Training classes", count))
+        known = None
+
+    training = _describe_training(stages) | {"valid_accuracy": validation.tune(known)}
+    if data.valid_tasks_like_test:
+        training["valid_accuracy_like_test"] = validation.accuracy(data.valid_tasks_like_test)
+    training["tracking"] = validation.tracking(curve)
+    origin = stages.trained(Model(learner, start.origin), "finetune", step).origin
+    fits = origin.running_statistics and learner.needs_running_statistics
+    return Model(learner, dataclasses.replace(origin, running_statistics=fits, training=training))
+
+
+def _attached_learner(stages: Stages, start: Model) -> EpisodicLearner:
+    """The recipe's learner, on a copy of a model's backbone."""
+    recipe, source = stages.recipe, start.learner
+    learner = recipe.learner.for_sources(stages.data.class_counts())
+    with stages.replicas.scope():
+        learner.attach(parts.copy(source.backbone), source.preprocessing, recipe.seed)
+    weights = module.snapshot(module.named_weights(source.backbone))
+    learner.backbone.start_from(weights, start.origin.name)
+    if recipe.finetuning.steps and not learner.batch_size:
+        fit_to_memory(learner, recipe.hardware, stages.replicas, stages.data.largest_episode())
+    else:
+        learner.set_execution(recipe.hardware.execution(learner.embedder, stages.replicas))
+    return learner
+
+
+def _train(
+    stages: Stages, learner: EpisodicLearner, validation: Validation, judge: EpisodicLearner | None
+) -> tuple[int, dict[int, float]]:
+    """Leaves the chosen checkpoint in `learner`, and returns its step and the validation curve."""
+    stage, replicas = stages.recipe.finetuning, stages.replicas
+    data, per_update = stages.data.finetuning_data(stages.reader), stage.per_update(replicas.count)
+    first = data(pipeline.counter(0, _CALIBRATION_EPISODES))
+    weighting, drift = None, film_drift(learner.backbone)
+    if sampling := stage.sampling:
+        with replicas.scope():
+            weighting = Weighting(sampling, stage.steps, per_update, judge)
+        if not judge and sampling.scheme != "baseline" and stage.steps <= sampling.warmup_steps:
+            log.warning("All steps fall in the warm-up. Lower `DifficultySampling.warmup_steps`.")
+
+    def begin() -> None:
+        learner.calibrate(pipeline.iterate(first))
+        if sampling and weighting and judge:
+            count = sampling.offline_episodes
+            weighting.estimate(_shown(data(pipeline.counter(0, count)), "Difficulties", count))
+
+    trainer = stages.trainer(
+        stages.run_dir.finetune,
+        Step(learner, replicas, stage.film_rate_multiplier, weighting),
+        validation,
+        curve_smoothing=stage.curve_smoothing,
+        probe=lambda: drift() | (weighting.estimates() if weighting else {}),
+        title="Fine-tuning",
+        stage=stage,
+        data=data,
+        per_update=per_update,
+        validate_at_start=True,
+        begin=begin,
+    )
+    if isinstance(example := next(pipeline.iterate(first)), Episode):
+        trainer.monitor.episode(example)
+    curve = trainer.run()
+
+    replicas.sum_over_workers()  # The chief has written the last checkpoint.
+    step = best_step(curve, stage.curve_smoothing)
+    trainer.checkpoints.restore(step)
+    log.info("Chose step %d, with a validation accuracy of %.2f.", step, curve[step])
+    return step, curve
+
+
+def _shown(episodes: Any, title: str, count: int) -> Any:
+    iterable = pipeline.iterate(episodes)
+    return console.progress(title, count, "episode", iterable=iterable, leave=False)
+
+
+def _describe_training(stages: Stages) -> dict[str, Any]:
+    recipe, config = stages.recipe, stages.recipe.train_config
+    sampling = recipe.finetuning.sampling
+    return {
+        "method": recipe.method,
+        "way": config.way,
+        "shots": list(config.shot_range) if config.shot_range else None,
+        "sampling": sampling.title if sampling else None,
+    }
