@@ -7,9 +7,7 @@ from setuptools import find_packages, setup
 
 ROOT = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (ROOT / "scone_tf/__init__.py").read_text())[0]
-CONFIG_FOLDERS = sorted(
-    {path.parent.relative_to(ROOT / "gin") for path in ROOT.glob("gin/**/*.gin")}
-)
+CONFIG_FOLDERS = sorted({path.parent.relative_to(ROOT / "gin") for path in ROOT.glob("gin/**/*.*")})
 
 setup(
     name="scone_tf",
@@ -28,7 +26,7 @@ setup(
         "scone_tf.data_prep": "data_prep",
         "scone_tf.configs": "gin",
     },
-    package_data={"": ["*.gin"]},
+    package_data={"": ["*.gin", "*.toml"]},
     install_requires=[
         "absl-py>=2.5",
         "charset-normalizer>=3.5",
@@ -39,6 +37,7 @@ setup(
         "ijson>=3.6",
         "importlib-resources>=7.1",  # TFDS needs it to prepare a dataset, but does not say so.
         "keras>=3.16,<4",
+        "matplotlib>=3.11",
         "numpy>=2.4",
         "pillow>=13",
         "platformdirs>=4.16",
@@ -53,6 +52,7 @@ setup(
     extras_require={
         "gpu": ["tensorflow[and-cuda]>=2.22,<2.23"],
         "heic": ["pillow-heif>=1.9"],
+        "umap": ["umap-learn>=0.6"],
         "dev": [
             "ai-edge-litert>=2.4",
             "hypothesis>=6.177",
@@ -63,6 +63,7 @@ setup(
             "pytest-xdist>=3.9",
             "ruff>=0.17,<0.18",
             "setuptools>=70.1",  # A test builds the wheel.
+            "umap-learn>=0.6",
         ],
     },
 )

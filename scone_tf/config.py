@@ -35,15 +35,16 @@ def config_folder() -> Path:
     return package / "configs" if (package / "configs").is_dir() else package.parent / "gin"
 
 
-def find_config(name: str, beside: Path = Path()) -> Path:
+def find_config(name: str, beside: Path = Path(), kind: str = "gin file") -> Path:
     """Looks beside the including file, in the working folder, then among our own recipes."""
     path, ours = Path(name).expanduser(), config_folder()
     for candidate in (beside / path, path, ours / path, ours / name.removeprefix("gin/")):
         if candidate.is_file():
             return candidate
-    known = [f"gin/{path.relative_to(ours)}" for path in sorted(ours.rglob("*.gin"))]
-    recipes = ", ".join(name for name in known if name.count("/") == 1)
-    raise InputError(f"No gin file {name!r}.{suggestion(name, known)} The recipes are {recipes}.")
+    pattern, depth = ("*.toml", 2) if kind == "study" else ("*.gin", 1)
+    known = [f"gin/{path.relative_to(ours)}" for path in sorted(ours.rglob(pattern))]
+    listed = ", ".join(name for name in known if name.count("/") == depth)
+    raise InputError(f"No {kind} {name!r}.{suggestion(name, known)} Ours are {listed}.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -146,18 +147,29 @@ def _references(value: Any) -> Iterator[str]:
             yield from _references(item)
 
 
-def _refuse_unused(bindings: Mapping[str, _Binding], operative: Mapping[str, Any]) -> None:
-    """Gin accepts any macro and any scope, so a misspelt one would silently do nothing."""
+def _refuse_unused(
+    bindings: Mapping[str, _Binding], operative: Mapping[str, Any], referenced: set[str]
+) -> list[str]:
+    """Gin accepts any macro and any scope, so a misspelt one would silently do nothing.
+
+    Returns:
+        The user's macros that are spelt right, but that a part has made void.
+    """
+    void = []
     for binding in bindings.values():
         uses = [name for name in operative if binding.name in (name, name.rpartition("/")[2])]
         effective = [name for name in uses if name == binding.name or name not in bindings]
         if binding.is_ours or effective:
+            continue
+        if binding.name in referenced:
+            void.append(binding.name)
             continue
         if uses:
             remedy = f" The recipe binds {' and '.join(uses)}; set that."
         else:
             remedy = suggestion(binding.name, operative) or " Remove it."
         raise InputError(f"{binding.place}: this recipe does not use {binding.name!r}.{remedy}")
+    return void
 
 
 def _as_text(value: Any, operative: Mapping[str, Any]) -> str:
@@ -202,8 +214,10 @@ def load(
     imports = "".join(f"import {name}\n" for name in _extension_modules())
     text = imports + gin.operative_config_str(max_line_length=100)
     operative = {binding.name: binding.value for binding in _bindings(text, "the configuration")}
-    _refuse_unused(final, operative)
-    return Configured(recipe, text, {k: _as_text(v, operative) for k, v in operative.items()})
+    referenced = {name[1:] for binding in parsed for name in _references(binding.value)}
+    void = _refuse_unused(final, operative, referenced)
+    settings = {name: _as_text(value, operative) for name, value in operative.items()}
+    return Configured(recipe, text, settings, void)
 
 
 def _extension_modules() -> list[str]:

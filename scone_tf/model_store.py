@@ -13,8 +13,6 @@ from scone_tf.nn import module
 from scone_tf.nn.backbone import Backbone
 from scone_tf.preprocessing import Preprocessing
 
-FORMAT = 1
-
 
 @dataclasses.dataclass(frozen=True)
 class Origin:
@@ -75,11 +73,11 @@ def from_data(arrays: dict[str, np.ndarray], description: dict[str, Any], path: 
 
 
 def save(path: Path, model: Model) -> None:
-    tensor_file.write(path, "model", FORMAT, *as_data(model))
+    tensor_file.write(path, "model", run_dir.MODEL_FORMAT, *as_data(model))
 
 
 def read(path: Path) -> Model:
-    return from_data(*tensor_file.read(path, "model", FORMAT), path)
+    return from_data(*tensor_file.read(path, "model", run_dir.MODEL_FORMAT), path)
 
 
 def load(reference: str, stage: str = "finetune") -> Model:

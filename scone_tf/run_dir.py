@@ -15,9 +15,11 @@ from scone_tf.console import log
 from scone_tf.errors import InputError
 
 FORMAT = 1
+MODEL_FORMAT = 1
 CHECKPOINT_FORMAT = 1
 VALIDATION_FORMAT = 1
 STAGES = ("pretrain", "finetune")
+STUDY_RUNS, STUDY_RESULTS = "runs", "results"  # In a study's folder.
 _MODEL = "model.safetensors"
 _MANIFEST = "run.json"
 

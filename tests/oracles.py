@@ -65,6 +65,13 @@ class Network:
                 x = tf.nn.relu(x + y)
         return tf.reduce_mean(x, (1, 2))
 
+    def resnet12(self, x):
+        for name in ("stage1", "stage2", "stage3", "stage4"):
+            y = tf.nn.relu(self.unit(tf.nn.relu(self.unit(x, f"{name}.conv1")), f"{name}.conv2"))
+            y = self.unit(y, f"{name}.conv3") + self.unit(x, f"{name}.shortcut")
+            x = tf.nn.max_pool2d(tf.nn.relu(y), 2, 2, "VALID")
+        return tf.reduce_mean(x, (1, 2))
+
     def __call__(self, images):
         x = (np.asarray(images) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
         if "stage1.block0.shortcut/kernel" in self.weights:  # Meta-Dataset's hidden resize.
@@ -72,6 +79,8 @@ class Network:
             places = np.linspace(0, old - 1, -(-old // 32) * 32 + 1)
             spread = np.maximum(0, 1 - np.abs(places[:, None] - np.arange(old)))
             x = np.einsum("ia,jb,nabc->nijc", spread, spread, x, optimize=True)
+        if "stage1.conv3/kernel" in self.weights:
+            return self.resnet12(tf.constant(x))
         return (self.resnet18 if "stem/kernel" in self.weights else self.conv4)(tf.constant(x))
 
 
@@ -102,6 +111,10 @@ def episode_logits(weights, episode, head, statistics, smoothing):
     return head_logits(head, weights["head/scale"], support, labels, query)
 
 
+def mean_cross_entropy(logits, labels):
+    return tf.reduce_mean(tf.reduce_logsumexp(logits, 1) - tf.gather(logits, labels, batch_dims=1))
+
+
 def weights_of(learner):
     return {weight.path: tf.constant(weight.numpy(), tf.float64) for weight in learner.weights}
 
@@ -115,6 +128,5 @@ def plain_computation(learner, episode):
         logits = episode_logits(
             weights, episode, head, learner.statistics, learner.conditioning.smoothing
         )
-        chosen = tf.gather(logits, episode.query_labels, batch_dims=1)
-        loss = tf.reduce_mean(tf.reduce_logsumexp(logits, 1) - chosen)
+        loss = mean_cross_entropy(logits, episode.query_labels)
     return logits.numpy(), loss.numpy(), [g.numpy() for g in tape.gradient(loss, trained)]

@@ -6,12 +6,13 @@ from typing import Any, TypeAlias
 from scone_tf import files
 
 FORMAT = 1
+PUBLISHED = ("table1", "table2", "table3")  # The tables that a report can set beside ours.
 Row: TypeAlias = dict[str, Any]
 _REQUIRED = ("source", "split", "way", "shot", "episodes", "accuracy", "ci95", "episode_accuracies")
 
 
-def write_results(path: Path, rows: list[Row]) -> None:
-    files.write_json(path, {"format": FORMAT, "results": rows}, indent=None)
+def write_results(path: Path, rows: list[Row], **beside: Any) -> None:
+    files.write_json(path, {"format": FORMAT, **beside, "results": rows}, indent=None)
 
 
 def read_results(path: Path) -> list[Row]:

@@ -1,12 +1,10 @@
 """Writes predictions as CSV or JSON Lines, a row at a time."""
 
 import contextlib
-import csv
 import io
 import json
 import os
 import sys
-import unicodedata
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -17,6 +15,7 @@ from scone_tf import console
 from scone_tf.console import log
 from scone_tf.errors import InputError
 from scone_tf.inference.prediction import Prediction
+from scone_tf.spreadsheet import as_text, csv_line
 
 FORMAT = 1
 FORMATS = ("csv", "jsonl")
@@ -30,31 +29,18 @@ def choose_format(path: Path | None, chosen: str | None) -> str:
     return ending
 
 
-def _as_text(name: str, guard: str = "'") -> str:
-    """Keeps a spreadsheet from taking a name for a formula."""
-    start = unicodedata.normalize("NFKC", name)  # Excel also accepts full-width signs.
-    risky = start.startswith(("\t", "\r", "\n")) or start.lstrip().startswith(tuple("=+-@"))
-    return guard + name if risky else name
-
-
-def _csv_line(cells: list[str]) -> str:
-    line = io.StringIO()
-    csv.writer(line).writerow(cells)  # Its own line ending makes it quote both of its characters.
-    return line.getvalue().removesuffix("\r\n") + "\n"
-
-
 def csv_header(top_k: int, unknown: bool) -> str:
     ranks = [f"{name}_{rank}" for rank in range(2, top_k + 1) for name in ("label", "score")]
-    return _csv_line(["path", "label", "score", "distance", *["nearest"] * unknown, *ranks])
+    return csv_line(["path", "label", "score", "distance", *["nearest"] * unknown, *ranks])
 
 
 def csv_row(path: str, prediction: Prediction, top_k: int, unknown: bool) -> str:
-    cells = [_as_text(path, "./"), _as_text(str(prediction.label))]
+    cells = [as_text(path, "./"), as_text(str(prediction.label))]
     cells += [f"{prediction.score:.6f}", f"{prediction.distance:.6f}"]
-    cells += [_as_text(str(prediction.top[0][0]))] * unknown
+    cells += [as_text(str(prediction.top[0][0]))] * unknown
     for label, score in prediction.top[1:top_k]:
-        cells += [_as_text(str(label)), f"{score:.6f}"]
-    return _csv_line(cells)
+        cells += [as_text(str(label)), f"{score:.6f}"]
+    return csv_line(cells)
 
 
 def json_row(path: str, prediction: Prediction, top_k: int, calibrated: bool) -> str:

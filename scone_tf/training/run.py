@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from scone_tf import files, hardware, model_store, parts
@@ -28,11 +28,16 @@ from scone_tf.training.stages import Stages
 
 @dataclasses.dataclass(frozen=True)
 class Configured:
-    """A recipe, with its operative configuration as gin text and as name -> value."""
+    """A recipe, with its operative configuration as gin text and as name -> value.
+
+    Attributes:
+        void_macros: Those that the user has set, but that this recipe's parts do not read.
+    """
 
     recipe: Recipe
     text: str
     settings: Mapping[str, str]
+    void_macros: Sequence[str] = ()
 
 
 def run(
@@ -51,6 +56,8 @@ def run(
             log.info("The run in %s has finished.", folder)
             return read_results(run_dir.results)
     _check_divisions(recipe, replicas.count)
+    for macro in configured.void_macros:
+        log.warning("`%s` has no effect on this method.", macro)
 
     with run_dir.claimed() if replicas.is_chief else contextlib.nullcontext():
         old = run_dir.read_manifest()  # Again, now that no other process can write it.

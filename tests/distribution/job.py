@@ -1,4 +1,4 @@
-"""A few float16 updates and an evaluation, on whatever replicas this process is part of.
+"""Weighted float16 updates and an evaluation, on whatever replicas this process is part of.
 
 python -m tests.distribution.job RECORDS OUTPUT LOGICAL_DEVICES
 """
@@ -22,6 +22,7 @@ from scone_tf.evaluation.testing import make_tasks  # noqa: E402
 from scone_tf.nn.embedding import Execution  # noqa: E402
 from scone_tf.nn.module import snapshot  # noqa: E402
 from scone_tf.replicas import Replicas  # noqa: E402
+from scone_tf.training.difficulty import DifficultySampling, Weighting  # noqa: E402
 from scone_tf.training.step import Step  # noqa: E402
 from tests.miniatures import make_learner  # noqa: E402
 
@@ -38,7 +39,7 @@ def work(records, replicas):
     def overflowing(episode):
         factor = tf.where(episode.source == OVERFLOWING_EPISODE, 1e9, 1.0)
         result = objective(episode)
-        return result._replace(loss=result.loss * factor)
+        return result._replace(extra_loss=result.loss * (factor - 1))
 
     learner.objective = overflowing
     config = EpisodeConfig(min_way=2, max_way=5, max_queries=2, max_support=15)
@@ -51,13 +52,17 @@ def work(records, replicas):
         return pairs.map(lambda episode, number: episode._replace(source=number))
 
     accuracies = Evaluator(learner, reader, replicas).scores(task).accuracies
-    step, dataset = Step(learner, replicas), replicas.feed(numbered, 0)
+    with replicas.scope():
+        weighting = Weighting(DifficultySampling(warmup_steps=1), 2, PER_UPDATE)
+    step, dataset = Step(learner, replicas, weighting=weighting), replicas.feed(numbered, 0)
     step.variables["loss_scale/scale"].assign(2.0**9)
     step.prepare(dataset.element_spec)
     elements = iter(dataset)
     for _ in range(2):
         outcome = step([next(elements) for _ in range(PER_UPDATE // replicas.count)], 1e-3)
-    found = snapshot(step.variables | outcome._asdict())
+    weighed = tf.concat(outcome.weighed, 1)
+    assert len(set(weighed[1].numpy())) == PER_UPDATE
+    found = snapshot(step.variables | outcome._asdict() | {"weighed": weighed})
     for name, variable in step.variables.items():
         copies = replicas.strategy.experimental_local_results(getattr(variable, "_value", variable))
         assert len(copies) == len(replicas.devices)

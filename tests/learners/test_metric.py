@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from scone_tf.heads.centroid import EuclideanHead
+from scone_tf.nn.resnet12 import ResNet12
+from tests import oracles
 from tests.miniatures import arrays, distance, make_episode, make_learner
 from tests.oracles import plain_computation
 
@@ -48,3 +51,24 @@ def test_the_mixed_penalty_reaches_only_the_episodes_rows():
     table.assign(table.numpy() + 5 * (np.arange(40) > 30)[:, None])
     assert float(learner.objective(make_episode()).extra_loss) == before > 0
     assert learner.penalty() == 0
+
+
+@pytest.mark.parametrize("statistics", ["running", "running_joint"])
+def test_running_statistics_train_on_batch_moments_and_evaluate_frozen(statistics):
+    learner, episode = make_learner(ResNet12(2), statistics=statistics), make_episode()
+    weights, labels = oracles.weights_of(learner), episode.support_labels.numpy()
+    network = oracles.Network(weights, oracles.algorithm_1([1, 3, 7], 6, 0.5))
+    if statistics == "running":
+        support, query = network(episode.support_images), network(episode.query_images)
+    else:
+        support, query = tf.split(network(np.vstack(episode[0:3:2])), [11, 9])
+    logits = oracles.head_logits("CosineHead", 10, support, labels, query)
+    objective = learner.objective(episode)
+    expected = oracles.mean_cross_entropy(logits, episode.query_labels)
+    assert float(objective.loss) == pytest.approx(float(expected), rel=1e-3)
+    for old, new in zip(learner.running_variables(), objective.running_values, strict=True):
+        layer, moment = old.path.split("/")
+        measured = network.measured[layer][moment == "variance"]
+        np.testing.assert_allclose(new, 0.9 * old.numpy() + 0.1 * measured, atol=1e-4)
+    frozen = oracles.episode_logits(weights, episode, "CosineHead", "frozen", 0.5)
+    np.testing.assert_allclose(learner(episode), frozen, atol=1e-3)

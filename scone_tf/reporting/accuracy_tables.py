@@ -1,0 +1,110 @@
+"""Accuracies with their ranks, paired differences, and the spread over seeds."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from scone_tf.evaluation.statistics import ranks
+from scone_tf.reporting.comparison import Comparison, Difference, difference, shape
+from scone_tf.reporting.items import Cell, Number, Table
+
+Figures = Sequence[tuple[float, float] | None]  # One per method: a mean and its interval.
+
+
+def ranked(figures: Figures) -> list[Number | None]:
+    """Bold marks the methods that tie for the first place."""
+    places = ranks([figure for figure in figures if figure])
+    left = iter(places)
+    return [
+        Number(*figure, rank := next(left), rank == min(places) and len(places) > 1)
+        if figure
+        else None
+        for figure in figures
+    ]
+
+
+def ranked_table(
+    name: str, title: str, note: str, methods: Sequence[str], tests: Mapping[str, Figures]
+) -> Table:
+    numbers = {test: ranked(figures) for test, figures in tests.items()}
+    rows: list[list[Cell]] = [[test, *(n or "" for n in row)] for test, row in numbers.items()]
+    whole = [[n for n in row if n] for row in numbers.values() if all(row)]
+    if len(whole) > 1:
+        some = f" of {len(whole)}" if len(whole) < len(numbers) else ""
+        means = np.mean([[(n.value, n.rank or 0) for n in row] for row in whole], axis=0)
+        rows.append([f"Average{some}", *(Number(value) for value, _ in means)])
+        rows += [[f"Average rank{some}", *(Number(rank) for _, rank in means)]] * (len(methods) > 1)
+    return Table(name, title, note, ["Test", *methods], rows)
+
+
+def without_ranks(table: Table) -> Table:
+    rows = [
+        [dataclasses.replace(cell, rank=None) if isinstance(cell, Number) else cell for cell in row]
+        for row in table.rows
+    ]
+    return dataclasses.replace(table, rows=rows)
+
+
+def accuracies(comparison: Comparison) -> Iterator[Table]:
+    methods = comparison.methods
+    tests = {
+        comparison.title(test): [comparison.accuracy(method, test) for method in methods]
+        for test in comparison.tests
+    }
+    shapes = {shape(test) for test in comparison.tests}
+    note = f"Episodes: {min(shapes)}. " if len(shapes) == 1 else ""
+    note += "Percent, with 95% intervals over episodes; seeds are averaged. "
+    note += "Bold ties for the first place in Meta-Dataset's rank test, which is unpaired."
+    table = ranked_table("accuracy", "Accuracy", note, methods, tests)
+    yield without_ranks(table).upright("Method")
+    if len(methods) > 1:
+        note = "The same, with each rank in brackets. Methods that tie share their places."
+        yield dataclasses.replace(table, name="ranks", title="Ranks", note=note).upright("Method")
+
+
+DIFFERENCE_COLUMNS = ["Over episodes", "Over seeds", "Seeds"]
+DIFFERENCE_NOTE = (
+    "Points, on the same episodes and the seeds that both have, with 95% intervals. That over "
+    "episodes holds for these very models. That over seeds (Student's t) says what training again "
+    "may give. Bold excludes zero."
+)
+
+
+def difference_cells(found: Difference) -> list[Cell]:
+    cells: list[Cell] = [
+        "" if half is None else Number(found.mean, half, bold=abs(found.mean) > half, form="+.2f")
+        for half in (found.over_episodes, found.over_seeds)
+    ]
+    return [*cells, Number(found.seeds, form="d")]
+
+
+def differences(comparison: Comparison) -> Iterator[Table]:
+    reference = comparison.reference
+    rows: list[list[Cell]] = [
+        [method, comparison.title(test), *difference_cells(difference(ours, theirs))]
+        for method in comparison.methods
+        for test in comparison.tests
+        if method != reference
+        and comparison.paired
+        and (ours := comparison(method, test))
+        and (theirs := comparison(reference, test))
+    ]
+    if rows:
+        header = ["Method", "Test", *DIFFERENCE_COLUMNS]
+        yield Table("differences", f"Each method minus {reference}", DIFFERENCE_NOTE, header, rows)
+
+
+def seeds(comparison: Comparison) -> Iterator[Table]:
+    found = list(dict.fromkeys(result.seed for result in comparison.results))
+    rows: list[list[Cell]] = []
+    for method in comparison.methods:
+        for test in comparison.tests:
+            means = {each.seed: each.accuracies.mean() for each in comparison(method, test)}
+            if len(means) > 1:
+                each = (Number(means[seed]) if seed in means else "" for seed in found)
+                spread = Number(float(np.std(list(means.values()), ddof=1)))
+                rows.append([method, comparison.title(test), *each, spread])
+    if rows:
+        header = ["Method", "Test", *(f"Seed {seed}" for seed in found), "Standard deviation"]
+        yield Table("seeds", "Spread over seeds", "Accuracy in percent.", header, rows)

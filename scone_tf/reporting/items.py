@@ -1,0 +1,57 @@
+"""What a report is made of: tables and figures, apart from any file format."""
+
+import dataclasses
+from typing import TypeAlias
+
+from matplotlib.figure import Figure
+
+
+@dataclasses.dataclass(frozen=True)
+class Number:
+    """A table's figure, with its 95% half-width and its rank where it has them."""
+
+    value: float
+    interval: float | None = None
+    rank: float | None = None
+    bold: bool = False
+    form: str = ".2f"
+
+    def __str__(self) -> str:
+        text = format(self.value, self.form)
+        text += "" if self.interval is None else f" ± {self.interval:{self.form.lstrip('+')}}"
+        return text + ("" if self.rank is None else f" ({self.rank:g})")
+
+
+Cell: TypeAlias = Number | str
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """`name` is ours, and names the file. All other text may be the user's."""
+
+    name: str
+    title: str
+    note: str
+    header: list[str]
+    rows: list[list[Cell]]
+
+    def holds_numbers(self, column: int) -> bool:
+        return any(isinstance(row[column], Number) for row in self.rows)
+
+    def upright(self, corner: str) -> "Table":
+        """Transposed if it is wider than tall, with `corner` over what were the columns."""
+        if len(self.header) <= max(len(self.rows) + 1, 7):
+            return self
+        header, *rows = zip([corner, *self.header[1:]], *self.rows, strict=True)
+        return dataclasses.replace(self, header=list(map(str, header)), rows=list(map(list, rows)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Plot:
+    name: str
+    title: str
+    note: str
+    figure: Figure
+
+
+Item: TypeAlias = Table | Plot

@@ -1,0 +1,127 @@
+"""A study's folder: its runs' commands, which of them have finished, and their results."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from scone_tf import config, files
+from scone_tf.errors import InputError
+from scone_tf.evaluation.results import FORMAT, Row, read_results, write_results
+from scone_tf.run_dir import STUDY_RESULTS, STUDY_RUNS, Manifest, RunDir
+from scone_tf.studies.definition import Study
+from scone_tf.studies.plan import Plan, Run
+from scone_tf.training.resuming import check_continues
+from scone_tf.training.run import Configured
+
+
+@dataclasses.dataclass(frozen=True)
+class Arguments:
+    """What `train` gets for one run, but for the folders of the run and the records."""
+
+    configs: Sequence[str]
+    bindings: Sequence[str]
+    seed: int
+    init_from: str | None
+
+    def load(self) -> Configured:
+        overrides = {"seed": self.seed} | ({"init_from": self.init_from} if self.init_from else {})
+        return config.load(self.configs, self.bindings, overrides)
+
+    def flags(self) -> list[str]:
+        return [
+            *(f"--gin_config={name}" for name in self.configs),
+            *(f"--gin_bindings={binding}" for binding in self.bindings),
+            f"--seed={self.seed}",
+            *([f"--init_from={self.init_from}"] if self.init_from else []),
+        ]
+
+
+class StudyFolder:
+    """Keeps each run's results apart from its folder, so that they alone let a study go on.
+
+    Args:
+        bindings: The user's, for every run.
+    """
+
+    def __init__(
+        self, path: Path, study: Study, seeds: Sequence[int], grid: bool, bindings: Sequence[str]
+    ) -> None:
+        self.path, self._study, self._bindings = path.absolute(), study, bindings
+        self.plan = Plan(study, seeds, grid, self.rows)
+        self._rows: dict[str, list[Row]] = {}
+
+    def run_dir(self, run: Run) -> RunDir:
+        return RunDir(self.path / STUDY_RUNS / run.name)
+
+    def parents(self, run: Run) -> dict[str, Run] | None:
+        """The runs that it builds on, by method; None while one of them is yet to be chosen."""
+        found = {name: self.plan.parent(run, name) for name in run.method.parents}
+        return {name: each for name, each in found.items() if each} if all(found.values()) else None
+
+    def arguments(
+        self, run: Run, parents: Mapping[str, Run], root: Path | None = None
+    ) -> Arguments:
+        """`root` stands for the study's folder in paths. Parents not given are left out."""
+        method, study = run.method, self._study
+        folders = {
+            name: RunDir((root or self.path) / STUDY_RUNS / parent.name)
+            for name, parent in parents.items()
+        }
+        bindings = [*study.bindings, *method.bindings, *self._bindings, *run.point]
+        bindings += [f"Recipe.method={method.name!r}", "Recipe.test_pretrained=False"]
+        init_from = None
+        if method.pretrained in folders:
+            init_from = str(folders[method.pretrained].path)
+        if method.finetuned in folders:
+            init_from = str(folders[method.finetuned].finetune.path)
+        if method.judge in folders:
+            bindings.append(f"DifficultySampling.frozen_model={str(folders[method.judge].path)!r}")
+        configs = [
+            str((study.folder / name).absolute()) if (study.folder / name).is_file() else name
+            for name in (*study.configs, *method.configs)
+        ]
+        return Arguments(configs, ["Recipe.test_seed=0", *bindings], run.seed, init_from)
+
+    def has_model(self, run: Run) -> bool:
+        """Whether its run folder is there and finished. Refuses one with other settings."""
+        run_dir, parents = self.run_dir(run), self.parents(run)
+        if parents is None or not (old := run_dir.read_manifest()):
+            return False
+        configured = self.arguments(run, parents).load()
+        new = Manifest(dict(configured.settings), configured.recipe.steps)
+        try:
+            check_continues(run_dir.path, old, new)
+        except InputError as error:
+            raise InputError(str(error).replace("--run_dir", "--output")) from None
+        return old.finished and old.steps == new.steps and run_dir.results.exists()
+
+    def rows(self, run: Run) -> list[Row] | None:
+        """A finished run's results."""
+        if run.name in self._rows:
+            return self._rows[run.name]
+        kept, parents = self.path / STUDY_RESULTS / f"{run.name}.json", self.parents(run)
+        if parents is None:
+            return None
+        arguments = self.arguments(run, parents, Path())
+        portable = dataclasses.replace(arguments, configs=[Path(c).name for c in arguments.configs])
+        if self.has_model(run):
+            kept.parent.mkdir(exist_ok=True)
+            write_results(kept, read_results(self.run_dir(run).results), flags=portable.flags())
+        elif not kept.exists() or self.run_dir(run).read_manifest():
+            return None
+        elif files.read_versioned(kept, FORMAT).get("flags") != portable.flags():
+            raise InputError(
+                f"{kept} comes from other bindings. Give the same ones, or choose a new --output."
+            )
+        self._rows[run.name] = read_results(kept)
+        return self._rows[run.name]
+
+    def chosen_rows(self) -> list[Row]:
+        """The results of the shown methods, as far as they are chosen and finished."""
+        rows = []
+        for method in self._study.methods:
+            for run in (self.plan.chosen(method) or []) if method.shown else []:
+                name = f"{method.name} ({run.method.name})" if method.best_of else method.name
+                for row in self.rows(run) or []:
+                    rows.append(row | {"training": row["training"] | {"method": name}})
+        return rows
