@@ -148,12 +148,12 @@ def _references(value: Any) -> Iterator[str]:
 
 
 def _refuse_unused(
-    bindings: Mapping[str, _Binding], operative: Mapping[str, Any], referenced: set[str]
+    bindings: Mapping[str, _Binding], operative: Mapping[str, Any], voidable: set[str]
 ) -> list[str]:
     """Gin accepts any macro and any scope, so a misspelt one would silently do nothing.
 
     Returns:
-        The user's macros that are spelt right, but that a part has made void.
+        The user's bindings that are spelt right, but that a part has made void.
     """
     void = []
     for binding in bindings.values():
@@ -161,7 +161,7 @@ def _refuse_unused(
         effective = [name for name in uses if name == binding.name or name not in bindings]
         if binding.is_ours or effective:
             continue
-        if binding.name in referenced:
+        if binding.name in voidable:
             void.append(binding.name)
             continue
         if uses:
@@ -186,6 +186,9 @@ def load(
 ) -> Configured:
     """Builds the recipe that gin files, then bindings, then `Recipe` overrides describe."""
     parsed = [binding for name in files for binding in _file_bindings(find_config(name))]
+    last_of_ours = max((i for i, binding in enumerate(parsed) if binding.is_ours), default=0)
+    # A part of ours may replace the very head or learner that a user's recipe has set up.
+    voidable = {b.name for b in parsed[:last_of_ours] if "." in b.name and "/" not in b.name}
     parsed += [b for text in bindings for b in _bindings(text, f"--gin_bindings={text!r}")]
     parsed += [_Binding(f"Recipe.{k}", v, f"--{k}", True) for k, v in (overrides or {}).items()]
     final = {binding.name: binding for binding in parsed}
@@ -214,8 +217,8 @@ def load(
     imports = "".join(f"import {name}\n" for name in _extension_modules())
     text = imports + gin.operative_config_str(max_line_length=100)
     operative = {binding.name: binding.value for binding in _bindings(text, "the configuration")}
-    referenced = {name[1:] for binding in parsed for name in _references(binding.value)}
-    void = _refuse_unused(final, operative, referenced)
+    voidable |= {name[1:] for binding in parsed for name in _references(binding.value)}
+    void = _refuse_unused(final, operative, voidable)
     settings = {name: _as_text(value, operative) for name, value in operative.items()}
     return Configured(recipe, text, settings, void)
 

@@ -93,3 +93,52 @@ def test_bad_bindings_are_explained(binding, message):
 def test_bad_files_are_explained(name, message):
     with pytest.raises(InputError, match=message):
         config.load([name])
+
+
+PARTS = config.config_folder() / "parts"
+
+
+@pytest.mark.parametrize("learner", sorted(path.stem for path in PARTS.glob("learner/*.gin")))
+def test_every_learner_takes_a_scheme_with_nothing_else_to_set(learner):
+    files = ["scone_shots_small.gin", f"parts/learner/{learner}.gin", "parts/difficulty/easy.gin"]
+    recipe = config.load(files).recipe
+    assert (recipe.finetuning.sampling.scheme, recipe.finetuning.per_update(3)) == ("easy", 6)
+    assert recipe.learner.film_rows == (1 if learner.endswith(("cnaps", "norm", "pf")) else 40)
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_every_recipe_takes_a_scheme(name):
+    stage = config.load([name, "parts/difficulty/uniform_by_shape.gin"]).recipe.finetuning
+    assert (stage.sampling.title, stage.per_update(1) >= 4) == ("uniform, by shape", True)
+
+
+@pytest.mark.parametrize("learner", ["maml", "first_order_maml", "anil"])
+def test_fixed_outputs_refuse_a_variable_way(learner):
+    with pytest.raises(InputError, match=r"has 5 outputs.*way is variable.*Proto-MAML"):
+        config.load(["scone_small.gin", f"parts/learner/{learner}.gin"])
+
+
+@pytest.mark.parametrize(
+    ("method", "rows", "penalty", "train_only", "steps"),
+    [
+        ("standard", 1, 0, None, 7),
+        ("l2_bn", 1, 1e-4, None, 7),
+        ("control", 1, 1e-4, "film", 7),
+        ("no_smoothing", 9, 1e-4, None, 7),
+        ("fixed_shot", 1, 1e-4, None, 7),
+        ("est", 1, 1e-4, None, 0),
+        ("classifier_baseline", 1, 1e-4, None, 0),
+    ],
+)
+def test_a_baseline_stays_itself_whatever_the_macros(method, rows, penalty, train_only, steps):
+    macros = ["max_shot=9", "film_penalty=1e-4", "finetune_steps=7"]
+    configured = config.load(["scone_imagenet.gin", f"parts/method/{method}.gin"], macros)
+    recipe, learner = configured.recipe, configured.recipe.learner
+    found = (learner.film_rows, learner.film_penalty, learner.train_only, recipe.finetuning.steps)
+    assert found == (rows, penalty, train_only, steps)
+    assert ("max_shot" in configured.void) == (rows == 1)
+    assert (learner.conditioning.smoothing == 0) == (method == "no_smoothing")
+    assert (recipe.train_config.shot, recipe.test_config.shot) == (
+        5 if method == "fixed_shot" else None,
+        None,
+    )

@@ -41,7 +41,7 @@ def installed(tmp_path_factory):
     return python
 
 
-@pytest.mark.parametrize("command", ["train", "evaluate", "data_prep"])
+@pytest.mark.parametrize("command", ["train", "evaluate", "data_prep", "report", "study"])
 def test_help_needs_no_tensorflow(installed, command):
     out, imported = installed("-m", f"scone_tf.{command}", "--help")
     assert "Flags:" in out
@@ -57,6 +57,11 @@ def test_the_demo_beats_twice_chance_without_importing_tfds(installed):
     assert len(accuracies) == 4
     assert 40 < accuracies[0] < accuracies[-1]
     assert "tensorflow_datasets" not in imported
+
+
+def test_the_studies_ship_with_it(installed):
+    out, _ = installed("-m", "scone_tf.study", "gin/studies/table2.toml", "--list")
+    assert out.count("scone_tf.train") == 3
 
 
 def test_tensorboard_starts():

@@ -44,8 +44,8 @@ class Featurizer:
         learner = model.learner
         if not isinstance(learner, MetricLearner):
             raise InputError(
-                f"{model.origin.name} is a {type(learner).__name__}, which cannot label images "
-                "yet. Use a model that was trained as a MetricLearner."
+                f"{model.origin.name} is {learner.title}, which only `evaluate` can run. To label "
+                "images, use a model that was trained as a MetricLearner."
             )
         self.model, self.learner = model, learner
         self.reader = PixelReader(learner.preprocessing)

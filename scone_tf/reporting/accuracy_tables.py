@@ -108,3 +108,16 @@ def seeds(comparison: Comparison) -> Iterator[Table]:
     if rows:
         header = ["Method", "Test", *(f"Seed {seed}" for seed in found), "Standard deviation"]
         yield Table("seeds", "Spread over seeds", "Accuracy in percent.", header, rows)
+
+
+def validation(comparison: Comparison) -> Iterator[Table]:
+    runs = {(each.method, each.seed): each for each in comparison.results}
+    rows: list[list[Cell]] = [
+        [method, str(seed), str(run.row.get("step")), Number(curve[0][1]), Number(curve[-1][1])]
+        for (method, seed), run in runs.items()
+        if (curve := run.training.get("valid_curve"))
+    ]
+    if rows:
+        note = "Percent, on each run's own validation episodes, before and after fine-tuning."
+        header = ["Method", "Seed", "Chosen step", "At step 0", "At the last step"]
+        yield Table("validation", "Validation accuracy", note, header, rows)

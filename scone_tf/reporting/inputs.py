@@ -106,6 +106,9 @@ def _check_details(row: Row) -> None:
         raise ValueError("`shot_counts` must hold pairs")
     if not isinstance(row.get("trained_on", []), list):
         raise ValueError("`trained_on` must be a list")
+    for step, accuracy in training.get("valid_curve") or ():
+        check_integer("valid_curve", step, 0)
+        check_number("valid_curve", accuracy, 0, 100)
     if track := training.get("tracking"):
         for number in (track["episodes"], track["tracked"], *track["steps"]):
             check_integer("tracking", number, 0)

@@ -43,6 +43,7 @@ def _items(
         yield published.table(options.published)
     yield from accuracy_tables.differences(comparison)
     yield from accuracy_tables.seeds(comparison)
+    yield from accuracy_tables.validation(comparison)
     yield from shots.by_shot(comparison)
     yield from shots.by_shot_range(comparison)
     yield from shots.histograms(comparison, stores)

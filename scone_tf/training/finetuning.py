@@ -63,6 +63,7 @@ def finetune(stages: Stages, start: Model, judge: EpisodicLearner | None) -> Mod
     training = _describe_training(stages) | {"valid_accuracy": validation.tune(known)}
     if data.valid_tasks_like_test:
         training["valid_accuracy_like_test"] = validation.accuracy(data.valid_tasks_like_test)
+    training["valid_curve"] = [[at, round(value, 4)] for at, value in sorted(curve.items())]
     training["tracking"] = validation.tracking(curve)
     origin = stages.trained(Model(learner, start.origin), "finetune", step).origin
     fits = origin.running_statistics and learner.needs_running_statistics

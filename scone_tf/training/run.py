@@ -31,13 +31,13 @@ class Configured:
     """A recipe, with its operative configuration as gin text and as name -> value.
 
     Attributes:
-        void_macros: Those that the user has set, but that this recipe's parts do not read.
+        void: What the user has bound, but that this recipe's parts do not read.
     """
 
     recipe: Recipe
     text: str
     settings: Mapping[str, str]
-    void_macros: Sequence[str] = ()
+    void: Sequence[str] = ()
 
 
 def run(
@@ -56,8 +56,8 @@ def run(
             log.info("The run in %s has finished.", folder)
             return read_results(run_dir.results)
     _check_divisions(recipe, replicas.count)
-    for macro in configured.void_macros:
-        log.warning("`%s` has no effect on this method.", macro)
+    for name in configured.void:
+        log.warning("`%s` has no effect on this method.", name)
 
     with run_dir.claimed() if replicas.is_chief else contextlib.nullcontext():
         old = run_dir.read_manifest()  # Again, now that no other process can write it.

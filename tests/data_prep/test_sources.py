@@ -63,6 +63,27 @@ def test_omniglot_is_inverted_and_split_by_alphabet(tmp_path):
     assert "not comparable with published" in made.err
 
 
+def test_rotated_omniglot_has_a_class_per_quarter_turn_and_vinyals_split(tmp_path):
+    strokes = np.ones((105, 105), bool)
+    strokes[:50, :50] = False
+    characters = [
+        "background/Latin/character01", "background/Hebrew/character01",
+        "evaluation/Gurmukhi/character41", "evaluation/Gurmukhi/character42",
+        "evaluation/ULOG/character01",
+    ]  # fmt: skip
+    write_files(tmp_path, {f"images_{name}/1.png": encoded(strokes) for name in characters})
+    made = Converted("omniglot_rotated", tmp_path, tmp_path / "records")
+    assert [[name[:-4] for name in made.names(split)[::4]] for split in SPLITS] == [
+        ["Latin-character01", "Gurmukhi-character41"],
+        ["Hebrew-character01"],
+        ["Gurmukhi-character42", "ULOG-character01"],
+    ]
+    upright, *turned = (decoded(made.images[name][0]) for name in made.names("valid"))
+    assert (upright.shape[:2], upright[3, 3].min(), upright[-3, -3].max()) == ((28, 28), 255, 0)
+    for turns, image in enumerate(turned, 1):
+        assert difference(image, np.rot90(upright, turns)) < 1
+
+
 @pytest.mark.slow
 def test_traffic_sign_equals_upstreams_records(real_data, tmp_path):
     flag = f"--splits_root={real_data('meta_dataset')}"

@@ -8,9 +8,12 @@ from PIL import Image
 from scipy import special
 
 from scone_tf import FewShotClassifier, InputError, model_store, tensor_file
+from scone_tf.heads.anil import AnilHead
+from scone_tf.heads.feat import FeatHead
 from scone_tf.inference.features import Featurizer
 from scone_tf.inference.pixels import PixelReader
 from tests.inference import samples
+from tests.miniatures import make_learner
 
 pytestmark = pytest.mark.slow
 QUERIES, ANSWERS = samples.pictures(dict.fromkeys(samples.SHOTS, 2), seed=1)
@@ -158,3 +161,20 @@ def test_parameters_follow_scikit_learn():
     ):
         with pytest.raises(InputError, match=phrase):
             misuse()
+
+
+@pytest.mark.parametrize(
+    "head", [FeatHead(), AnilHead(3), AnilHead(5)], ids=["feat", "anil", "anil5"]
+)
+def test_a_learned_head_labels_images_or_says_why_not(head, folders, tmp_path):
+    model = model_store.Model(make_learner(head=head), model_store.Origin("mine", "finetune"))
+    model_store.save(tmp_path / "model", model)
+    classifier = FewShotClassifier(tmp_path / "model")
+    if head.fixed_way == 5:
+        with pytest.raises(InputError, match=r"5 outputs.*the way is 3.*whitened"):
+            classifier.fit(folders / "support")
+        return
+    labels = classifier.fit(folders / "support").predict(folders / "query").tolist()
+    classifier.save(tmp_path / "saved")
+    assert FewShotClassifier.load(tmp_path / "saved").predict(folders / "query").tolist() == labels
+    assert labels[:2] == ["blue sky"] * 2

@@ -45,6 +45,7 @@ def run_study(name, records, output, *bindings, flags=()):
 @pytest.mark.parametrize("name", COLUMNS)
 def test_a_small_study_runs_from_records_to_report(name, miniature_records, tmp_path, started):
     narrow = ["Conv4.width=4", "max_shot=4", "EpisodeConfig.max_support=50"]
+    narrow += ["test_shots=[1, 40]" if name == "shots" else "Recipe.test_sources=['caltech101']"]
     rows = run_study(f"{name}_small", miniature_records, tmp_path, *narrow)
     methods = dict.fromkeys(row["training"]["method"].partition(" (")[0] for row in rows)
     assert list(methods) == COLUMNS[name]
@@ -92,7 +93,11 @@ def test_a_study_lists_its_runs(name, flags, count, tmp_path):
     ],
 )
 def test_a_paper_scale_study_starts(name, method, miniature_records, tmp_path, started):
-    narrow = ["ResNet.width=2", "max_shot=4", "EpisodeConfig.max_support=50"]
+    # Tracing a ResNet takes most of the time, so one study stands for all in that.
+    narrow = (
+        ["ResNet.width=2"] if name == "table2" else ["Recipe.backbone=@Conv4()", "Conv4.width=4"]
+    )
+    narrow += ["max_shot=4", "EpisodeConfig.max_support=50"]
     if name == "difficulty":
         narrow = ["Conv4.width=4", "DifficultySampling.offline_episodes=4"]
     rows = run_study(name, miniature_records, tmp_path, *narrow, flags=[f"--only={method}"])
