@@ -190,7 +190,7 @@ class Embedder:
                 totals = self._each_chunk(images, add, [tf.zeros_like(x) for x in flat])
                 return (totals, [None] * len(variables)) if variables else totals
 
-            values, *context = unpack([tf.stop_gradient(x) for x in flat])
-            return self._in_chunks(values, images, *context), gradient
+            values, rows, moments = unpack([tf.stop_gradient(x) for x in flat])
+            return self._in_chunks(values, images, rows, moments), gradient
 
         return embed(*tf.nest.flatten(inputs))

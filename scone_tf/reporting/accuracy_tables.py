@@ -67,7 +67,7 @@ DIFFERENCE_COLUMNS = ["Over episodes", "Over seeds", "Seeds"]
 DIFFERENCE_NOTE = (
     "Points, on the same episodes and the seeds that both have, with 95% intervals. That over "
     "episodes holds for these very models. That over seeds (Student's t) says what training again "
-    "may give. Bold excludes zero."
+    "may give. Bold intervals exclude zero."
 )
 
 

@@ -157,7 +157,8 @@ def _told_apart(results: list[Result]) -> list[Result]:
 
 
 def read(paths: Sequence[Path]) -> Inputs:
-    results, about = [], {}
+    results: list[Result] = []
+    about: dict[str, str] = {}
     for path in itertools.chain.from_iterable(map(_files, paths)):
         content = files.read_versioned(path, FORMAT)
         with files.fields_of(path):

@@ -35,6 +35,10 @@ class Table:
     header: list[str]
     rows: list[list[Cell]]
 
+    @property
+    def lines(self) -> list[list[Cell]]:
+        return [list(self.header), *self.rows]
+
     def holds_numbers(self, column: int) -> bool:
         return any(isinstance(row[column], Number) for row in self.rows)
 

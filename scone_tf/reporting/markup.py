@@ -37,7 +37,7 @@ def markdown(title: str, items: Sequence[Item]) -> str:
         blocks += [f"## {_markdown(item.title)}", _markdown(item.note)]
         if isinstance(item, Table):
             rule = ["--:" if item.holds_numbers(i) else "---" for i in range(len(item.header))]
-            header, *rows = (_cells(row, _markdown, "**{}**") for row in (item.header, *item.rows))
+            header, *rows = (_cells(row, _markdown, "**{}**") for row in item.lines)
             blocks.append("\n".join(f"| {' | '.join(line)} |" for line in (header, rule, *rows)))
         else:
             blocks.append(f"![{_markdown(item.title)}](figures/{item.name}.png)")
@@ -47,8 +47,7 @@ def markdown(title: str, items: Sequence[Item]) -> str:
 def latex(table: Table) -> str:
     columns = "".join("r" if table.holds_numbers(i) else "l" for i in range(len(table.header)))
     header, *rows = (
-        "    " + " & ".join(_cells(row, _latex, r"\textbf{{{}}}")) + r" \\"
-        for row in (table.header, *table.rows)
+        "    " + " & ".join(_cells(row, _latex, r"\textbf{{{}}}")) + r" \\" for row in table.lines
     )
     lines = [
         r"% Needs \usepackage{booktabs}.",

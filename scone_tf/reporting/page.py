@@ -23,7 +23,7 @@ table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabula
 th, td { padding: 4px 10px; text-align: left; border-bottom: 1px solid var(--line) }
 th { vertical-align: bottom; border-bottom-width: 2px } tr:hover td { background: #8882 }
 .number { text-align: right } td.number { white-space: nowrap }
-img { display: block; max-width: 100%; background: white }
+img { display: block; margin: 14px 0; max-width: 100%; background: white }
 </style>
 """
 

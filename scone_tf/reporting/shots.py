@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -61,7 +62,8 @@ def by_shot(comparison: Comparison) -> Iterator[Item]:
 
 def _paired_lines(comparison: Comparison, methods: list[str], tests: list[Test]) -> Figure:
     figure, (ax,) = plotting.panels(1, size=(6.5, 3.6))
-    shots, handles = np.array([test.shot for test in tests]), {}
+    shots = np.array([test.shot for test in tests])
+    handles: dict[str, Any] = {}
     ax.axhline(0, color="#444444", linewidth=0.8)
     for position, method in enumerate(methods):
         if method != comparison.reference:

@@ -51,7 +51,8 @@ def finetune(stages: Stages, start: Model, judge: EpisodicLearner | None) -> Mod
     validation = Validation(
         learner, stages.reader, stages.replicas, data.valid_tasks, stages.run_dir.finetune
     )
-    step, curve = start.origin.step or 0, {}
+    step = start.origin.step or 0
+    curve: dict[int, float] = {}
     if recipe.finetuning.steps:
         step, curve = _train(stages, learner, validation, judge)
     known = curve.get(step)

@@ -83,7 +83,8 @@ class Monitor:
         values = np.array([[float(x) for x in row[:4]] for row in self._outcomes])
         losses, accuracies, images, sample_sizes = values.T
         if weighed := [record for outcome in self._outcomes for record in outcome.weighed]:
-            self._weighting(step, *np.concatenate(weighed, axis=1), sample_sizes)
+            difficulties, weights = np.concatenate(weighed, axis=1)
+            self._weighting(step, difficulties, weights, sample_sizes)
         busy = self._busy + time.perf_counter() - start
         finite = np.isfinite(losses)
         loss, accuracy = losses[finite].mean() if finite.any() else np.nan, 100 * accuracies.mean()
