@@ -20,10 +20,11 @@ from scone_tf.learners.proto_maml import ProtoMaml
 from scone_tf.learners.sur import SurLearner
 from scone_tf.nn import module
 from scone_tf.nn.conditioning import ShotConditioning
+from scone_tf.nn.embedding import Execution
 from scone_tf.nn.resnet12 import ResNet12
 from scone_tf.replicas import Replicas
 from scone_tf.training.step import Step
-from tests.miniatures import EPISODE_SPEC, arrays, attached, make_episode, make_learner
+from tests.miniatures import EPISODE_SPEC, arrays, attached, distance, make_episode, make_learner
 
 
 def conditioned(cls, *arguments, **settings):
@@ -100,13 +101,31 @@ def test_a_saved_model_gives_the_same_logits(learner, tmp_path):
     assert loaded.origin == model.origin
 
 
+def training_data(learner):
+    data = [make_episode((1, 3, 7)), make_episode((2, 1, 5, 2)[: learner.fixed_way], seed=1)]
+    if not learner.batch_size:
+        return data, EPISODE_SPEC
+    batches = [Batch(*e[:2], *e[5:7], tf.constant(source)) for source, e in enumerate(data)]
+    return batches, Batch(*EPISODE_SPEC[:2], *EPISODE_SPEC[5:])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["maml", "sur_pf"])
+def test_a_gpus_way_of_computing_gives_the_same_gradients(name):
+    def gradients(execution):
+        learner = LEARNERS[name]()
+        learner.set_execution(execution)
+        step, (data, spec) = Step(learner, Replicas()), training_data(learner)
+        step.prepare(spec)
+        return step.gradients(data[0])[0].gradients
+
+    plain = gradients(Execution())
+    assert distance(gradients(Execution(chunk_size=4, pad=True, xla=True)), plain) < 1e-3
+
+
 @pytest.mark.slow
 def test_it_learns_with_one_trace_and_moves_exactly_its_trainable_weights(learner):
-    data = [make_episode((1, 3, 7)), make_episode((2, 1, 5, 2)[: learner.fixed_way], seed=1)]
-    spec = EPISODE_SPEC
-    if learner.batch_size:
-        data = [Batch(*e[:2], *e[5:7], tf.constant(source)) for source, e in enumerate(data)]
-        spec = Batch(*spec[:2], *spec[5:])
+    data, spec = training_data(learner)
     learner.calibrate(data)
     step, before = Step(learner, Replicas()), arrays(learner)
     step.prepare(spec)

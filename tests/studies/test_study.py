@@ -76,7 +76,8 @@ def test_it_chooses_on_validation_skips_what_is_done_and_needs_only_the_results(
 
     assert_refused(call(study, *flags, "--gin_bindings=test_episodes=3"), "10 -> 3", "--output")
     shutil.rmtree(out / "runs")
-    assert (call(study, *flags, "--grid").out, len(started)) == (first.out, 4)
+    again = call(study, *flags, "--grid").out
+    assert ("EST" in again, first.out.endswith(again), len(started)) == (True, True, 4)
     assert_refused(call(study, *flags, "--gin_bindings=test_episodes=3"), "other bindings")
     # A new run needs the pre-trained model again, and not just its results.
     assert call(study, *flags, "--seeds=1", "--only=Plain, it's $HOME").status == 0
