@@ -63,7 +63,6 @@ setup(
             "pytest-xdist>=3.9",
             "ruff>=0.17,<0.18",
             "setuptools>=70.1",  # A test builds the wheel.
-            "umap-learn>=0.6",
         ],
     },
 )

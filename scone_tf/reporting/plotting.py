@@ -22,8 +22,11 @@ _STYLE: Any = {
     "legend.frameon": False,
     "pdf.fonttype": 42,  # Publishers refuse Type 3.
 }
-# Okabe and Ito's colours, which stay apart for colour-blind readers.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#888888")
+# Okabe and Ito's colours, which stay apart for colour-blind readers; then four more.
+COLOURS = (
+    "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#888888",
+    "#882255", "#999933", "#332288", "#8c564b",
+)  # fmt: skip
 _MARKERS = "osD^v"
 
 

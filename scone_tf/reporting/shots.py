@@ -127,10 +127,11 @@ def histograms(comparison: Comparison, stores: Mapping[str, ClassStore]) -> Iter
     if not (counts := {split: found for split, found in counts.items() if found}):
         return
     figure, axes = plotting.panels(len(counts), size=(3.2, 2.5), sharex=True, sharey=True)
-    edges = np.histogram_bin_edges([1, max(map(max, counts.values())) + 1], 40).round()
+    highest = max(map(max, counts.values()))
+    edges = np.arange(41) * np.ceil(highest / 40) + 0.5  # Each bar holds equally many shots.
     for ax, (split, found) in zip(axes, counts.items(), strict=True):
         shares = 100 * np.array(list(found.values())) / found.total()
-        ax.hist(list(found), np.unique(edges).tolist(), weights=shares, color=plotting.COLOURS[0])
+        ax.hist(list(found), edges.tolist(), weights=shares, color=plotting.COLOURS[0])
         ax.set(title=split, xlabel="Shot")
     axes[0].set_ylabel("Classes, %")
     note = "Of the tested episodes. With --records_root_dir, of every split."
