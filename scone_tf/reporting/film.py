@@ -70,7 +70,7 @@ def _distributions(conditionings: dict[str, dict[str, Any]]) -> Plot:
 def _projections(tables: dict[str, np.ndarray]) -> Plot:
     runtime.start_tensorflow()  # UMAP imports it, and would show its start-up noise.
     umap = importlib.import_module("umap")
-    log.info("Projecting the FiLM rows with UMAP, which first compiles for a few minutes.")
+    log.info("Projecting the FiLM rows with UMAP, whose first use can take minutes.")
     figure, axes = plotting.panels(len(tables), 3, (3.6, 3.0))
     for ax, (method, rows) in zip(axes, tables.items(), strict=True):
         # Its default start is spectral, which fails on few rows.
