@@ -128,6 +128,10 @@ class RunDir:
                 dict(content["settings"]), steps, dict(content["sources"]), content["finished"]
             )
 
+    def has_finished(self, stored: Manifest, wanted: Manifest) -> bool:
+        """Whether the results here are those of all the wanted steps."""
+        return stored.finished and stored.steps == wanted.steps and self.results.exists()
+
     def write_manifest(self, manifest: Manifest) -> None:
         files.write_json(self.path / _MANIFEST, {"format": FORMAT, **dataclasses.asdict(manifest)})
 

@@ -59,9 +59,7 @@ def main(values: flags.FlagValues, arguments: list[str]) -> None:
         raise InputError(f"{output} is a run's folder. Choose another --output.")
     folder = StudyFolder(output, study, seeds, values.grid, values.gin_bindings)
     records = cli.records_root(values)
-    runner = running.Runner(
-        folder, _methods(study, values.only), records, running.train_in_new_process
-    )
+    runner = running.Runner(folder, _methods(study, values.only), records)
     runner.check(with_records=not values.list)
     if values.list:
         print(*runner.commands(), sep="\n")

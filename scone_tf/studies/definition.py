@@ -14,7 +14,7 @@ from scone_tf.evaluation.results import PUBLISHED
 FORMAT = 1
 _MAX_BYTES = 1 << 20
 _KINDS: dict[str, Any] = {
-    "format": int, "title": str, "published": str, "seeds": [int], "methods": [dict],
+    "title": str, "published": str, "seeds": [int], "methods": [dict],
     "configs": [str], "bindings": [str], "grid": dict, "pretrained": str, "name": str,
     "finetuned": str, "judge": str, "each": dict, "best_of": str, "shown": bool, "tuned": bool,
     "repeated": bool, "reference": str,
@@ -63,6 +63,10 @@ class Study:
 
     def method(self, name: str) -> Method:
         return next(method for method in self.methods if method.name == name)
+
+    def rivals(self, method: Method) -> list[Method]:
+        """The methods that its `best_of` chooses among."""
+        return [each for each in self.methods if each.group == method.best_of]
 
 
 def slug(name: str) -> str:

@@ -93,7 +93,7 @@ class StudyFolder:
             check_continues(run_dir.path, old, new)
         except InputError as error:
             raise InputError(str(error).replace("--run_dir", "--output")) from None
-        return old.finished and old.steps == new.steps and run_dir.results.exists()
+        return run_dir.has_finished(old, new)
 
     def rows(self, run: Run) -> list[Row] | None:
         """A finished run's results."""

@@ -53,7 +53,7 @@ class Plan:
         """The runs with the best validation accuracy over the seeds; None while any is missing."""
         if not method.best_of:
             return self._best(self.candidates(method), "valid_accuracy")
-        rivals = [self.chosen(each) for each in self.study.methods if each.group == method.best_of]
+        rivals = [self.chosen(each) for each in self.study.rivals(method)]
         if not all(rivals):
             return None
         return self._best([runs for runs in rivals if runs], "valid_accuracy_like_test")

@@ -6,7 +6,7 @@ import shlex
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from scone_tf import interrupts
@@ -40,7 +40,6 @@ class Runner:
     folder: StudyFolder
     methods: Sequence[Method]
     records_root: Path | None
-    train: Callable[[Sequence[str]], int] = train_in_new_process
 
     def check(self, with_records: bool) -> None:
         """Meets each method's mistakes before the first run starts."""
@@ -74,11 +73,8 @@ class Runner:
         study, names = self.folder.plan.study, {method.name for method in self.methods}
         for method in reversed(study.methods):
             if method.name in names:
-                names |= {*method.parents, *(m.name for m in self._rivals(method))}
+                names |= {*method.parents, *(m.name for m in study.rivals(method))}
         return [method for method in study.methods if method.name in names]
-
-    def _rivals(self, method: Method) -> list[Method]:
-        return [each for each in self.folder.plan.study.methods if each.group == method.best_of]
 
     def _schedule(self, method: Method, waves: dict[Run, int]) -> bool:
         """Returns False if the method's runs are not yet known."""
@@ -98,7 +94,8 @@ class Runner:
         return True
 
     def _finish(self, method: Method) -> None:
-        for other in (*map(self.folder.plan.study.method, method.parents), *self._rivals(method)):
+        study = self.folder.plan.study
+        for other in (*map(study.method, method.parents), *study.rivals(method)):
             self._finish(other)
         for run in self.folder.plan.runs(method):
             if not self.folder.rows(run):
@@ -110,7 +107,7 @@ class Runner:
             if not self.folder.has_model(parent):
                 self._train(parent)
         log.info("Run %s.", run.name)
-        if status := self.train(self._flags(run)):
+        if status := train_in_new_process(self._flags(run)):
             if status - 128 in (signal.SIGINT, signal.SIGTERM):
                 raise interrupts.Interrupted(status - 128)
             raise InputError(

@@ -52,7 +52,7 @@ def run(
     manifest = Manifest(dict(configured.settings), recipe.steps)
     if old := run_dir.read_manifest():
         check_continues(folder, old, manifest)
-        if old.finished and old.steps == manifest.steps and run_dir.results.exists():
+        if run_dir.has_finished(old, manifest):
             log.info("The run in %s has finished.", folder)
             return read_results(run_dir.results)
     _check_divisions(recipe, replicas.count)
