@@ -16,6 +16,7 @@ class EpisodeConfig:
         way: Classes per episode. Fixing it ignores class hierarchies.
         shot: Support images per class, or (low, high) to draw one shot per episode.
         queries: Query images per class.
+        shot_power: Of a range, shot k is drawn in proportion to 1 / k ** `shot_power`.
         min_way: Least variable way.
         max_way: Greatest variable way.
         max_queries: Most query images per class, when `queries` is variable.
@@ -38,6 +39,7 @@ class EpisodeConfig:
     max_log_weight: float = math.log(2)
     min_images_per_class: int = 0
     ignore_hierarchy_probability: float = 0.0
+    shot_power: float = 0.0
 
     def __post_init__(self) -> None:
         if self.way is not None:
@@ -50,6 +52,7 @@ class EpisodeConfig:
             object.__setattr__(self, "shot", tuple(self.shot))
         elif self.shot is not None:
             check_integer("shot", self.shot)
+        check_number("shot_power", self.shot_power, -10, 10)
         check_integer("min_way", self.min_way, 2)
         check_integer("max_way", self.max_way, self.min_way)
         for name in ("max_queries", "max_support", "max_support_per_class"):
@@ -79,11 +82,17 @@ class EpisodeConfig:
         if self.shot_range:
             low, high = self.shot_range
             queries = self.queries or min(self.max_queries, smallest - high)
-            return np.full(len(sizes), rng.integers(low, high + 1)), queries
+            return np.full(len(sizes), self._draw_shot(low, high, rng)), queries
         queries = self.queries or min(self.max_queries, smallest // 2)
         beta = rng.random()
         alpha = rng.uniform(self.min_log_weight, self.max_log_weight, len(sizes))
         return self.imbalanced_shots(sizes, queries, beta, alpha), queries
+
+    def _draw_shot(self, low: int, high: int, rng: np.random.Generator) -> int:
+        if not self.shot_power or low == high:
+            return int(rng.integers(low, high + 1))
+        weights = np.arange(low, high + 1.0) ** -self.shot_power
+        return low + int(rng.choice(len(weights), p=weights / weights.sum()))
 
     def imbalanced_shots(
         self, sizes: np.ndarray, queries: int, beta: float, alpha: np.ndarray

@@ -108,7 +108,7 @@ def describe_test(model: Model, task: Task) -> Row:
         "training": model.origin.training,
         "learner": learner.title,
         "backbone": learner.backbone.title,
-        "max_shot": learner.film_rows,
+        "max_shot": learner.max_shot,
         "batch_norm": learner.statistics,
         "smoothing": None,
         **learner.evaluation_settings(),

@@ -101,6 +101,11 @@ class EpisodicLearner(Learner):
         return type(self).__name__
 
     @property
+    def max_shot(self) -> int:
+        """The shot beyond which its conditioning stays the same."""
+        return self.film_rows
+
+    @property
     def fixed_way(self) -> int | None:
         """The only number of classes that it takes, if there is one."""
         return None

@@ -56,6 +56,10 @@ class ConditionedLearner(EpisodicLearner):
 
     @property
     def film_rows(self) -> int:
+        return self.conditioning.rows
+
+    @property
+    def max_shot(self) -> int:
         return self.conditioning.max_shot
 
     def create_weights(self, rng: np.random.Generator) -> None:
@@ -72,7 +76,7 @@ class ConditionedLearner(EpisodicLearner):
         return self.backbone.running_variables() if self.statistics.startswith("running") else []
 
     def evaluation_settings(self) -> dict[str, Any]:
-        return {"smoothing": self.conditioning.eval_smoothing} if self.film_rows > 1 else {}
+        return self.conditioning.evaluation_settings()
 
     def evaluation_choices(self) -> list[dict[str, Any]]:
         candidates = self.conditioning.eval_candidates if self.film_rows > 1 else ()

@@ -1,6 +1,7 @@
 """From an episode's shots to the weights of the FiLM tables' rows."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from keras import ops
@@ -9,7 +10,7 @@ from scone_tf.episode import Tensor
 from scone_tf.errors import InputError, check_choice, check_integer, check_number
 from scone_tf.nn.module import DERIVED, Module
 from scone_tf.parts import register
-from scone_tf.smoothing import smoothing_kernel
+from scone_tf.smoothing import log_shot_kernel, smoothing_kernel
 
 
 @register
@@ -44,6 +45,10 @@ class ShotConditioning(Module):
         for value in (smoothing, self.eval_smoothing, *eval_candidates):
             check_number("smoothing", value, 0, 1)
 
+    @property
+    def rows(self) -> int:
+        return self.max_shot
+
     def create_weights(self) -> None:
         self._train_kernel = self._kernel(self.smoothing)
         # A variable, so that trying another smoothing needs no new trace.
@@ -62,11 +67,45 @@ class ShotConditioning(Module):
         return tuple((rows[:1] if rows[0] == rows[-1] else rows).tolist())
 
     def call(self, shots: Tensor, training: bool = False) -> Tensor:
-        """Maps each class's shot, int [way], to float32 [max_shot] that sums to 1."""
+        """Maps each class's shot, int [way], to float32 [rows] that sums to 1."""
         kernel = self._train_kernel if training else self._eval_kernel.value
         rows = ops.clip(ops.cast(shots, "int64"), 1, self.max_shot) - 1
         summed = ops.sum(ops.take(kernel, rows, axis=0), axis=0)
         return summed / ops.sum(summed)
 
+    def evaluation_settings(self) -> dict[str, Any]:
+        return {"smoothing": self.eval_smoothing} if self.rows > 1 else {}
+
     def _kernel(self, smoothing: float) -> np.ndarray:
+        """float32 [max_shot, rows]: each shot's unnormalised weights."""
         return smoothing_kernel(self.max_shot, smoothing, self.decay).astype(np.float32)
+
+
+@register
+class LogShotConditioning(ShotConditioning):
+    """Our extension: a few rows, interpolated in log shot, and one that all shots share.
+
+    Each of the paper's rows meets only its own shot's episodes. Here an episode trains most rows.
+
+    Args:
+        max_shot: The last knot, which greater shots use too; 1 is plain normalisation.
+        knots: The number of rows from shot 1 to `max_shot`, at equal ratios.
+        shared: The weight of the shared row in every episode.
+    """
+
+    def __init__(self, max_shot: int = 1, knots: int = 3, shared: float = 0.5) -> None:
+        super().__init__(max_shot)
+        check_integer("knots", knots, 2)
+        check_number("knots", knots, 2, 2000)
+        check_number("shared", shared, 0, 1)
+        self.knots, self.shared = knots, shared
+
+    @property
+    def rows(self) -> int:
+        return self.knots + 1 if self.max_shot > 1 else 1
+
+    def evaluation_settings(self) -> dict[str, Any]:
+        return {}
+
+    def _kernel(self, smoothing: float) -> np.ndarray:
+        return log_shot_kernel(self.max_shot, self.knots, self.shared).astype(np.float32)

@@ -114,6 +114,7 @@ class Recipe:
         valid_sources: By default, the training sources that have a validation split.
         test_sources: By default, the training sources that have a test split.
         valid_episodes: Per source, as is `test_episodes`.
+        test_split: 'valid' keeps the test classes unseen while you compare settings.
         test_shots: If given, one test for each, in place of `test_config`'s shot.
         test_pretrained: Also test the model as it was before fine-tuning.
         test_seed: Of the test episodes; by default `seed`.
@@ -138,6 +139,7 @@ class Recipe:
     test_sources: Sequence[str] | None = None
     valid_episodes: int = 600
     test_episodes: int = 600
+    test_split: str = "test"
     test_shots: Sequence[int] = ()
     test_pretrained: bool = True
     validate_every: int = 2000
@@ -162,6 +164,7 @@ class Recipe:
         check_integer("seed", self.seed, 0)
         if self.test_seed is not None:
             check_integer("test_seed", self.test_seed, 0)
+        check_choice("test_split", self.test_split, ("test", "valid"))
         check_choice("test_pretrained", self.test_pretrained, (True, False))
         check_choice("validate_like_test", self.validate_like_test, (True, False))
         for config in (self.train_config, self.valid_config, self.test_config):

@@ -77,8 +77,8 @@ class RunData:
             recipe.seed,
         )
         self.test_tasks = make_tasks(
-            self._with_split("test", recipe.test_sources),
-            "test",
+            self._with_split(recipe.test_split, recipe.test_sources),
+            recipe.test_split,
             recipe.test_config,
             recipe.test_episodes,
             recipe.seed if recipe.test_seed is None else recipe.test_seed,

@@ -1,0 +1,87 @@
+"""Ways past plain SCONE that the study beside this file tries, and that the package leaves out."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from scone_tf import parts
+from scone_tf.episode import Episode, Tensor
+from scone_tf.heads.base import Head
+from scone_tf.learners.metric import MetricLearner
+from scone_tf.nn.conditioning import ShotConditioning
+from scone_tf.nn.context import Moments, Rows
+from scone_tf.nn.embedding import Embedder
+from scone_tf.nn.module import Module
+
+
+@parts.register
+class Variant(MetricLearner):
+    """Prototypical Networks with more that the rows mix. A rate of 0 leaves that out.
+
+    Args:
+        scale_rate: Of a logit scale per row, over the backbone's rate.
+        projection_rate: Of a linear map of the features per row, which starts as the identity.
+        kernel_rate: Of an offset to every convolution's kernel per row.
+        anchor: Times the squared distance of a row of γ and β from their pre-trained values.
+    """
+
+    def __init__(
+        self,
+        head: Head | None = None,
+        conditioning: ShotConditioning | None = None,
+        scale_rate: float = 0.0,
+        projection_rate: float = 0.0,
+        kernel_rate: float = 0.0,
+        anchor: float = 0.0,
+    ) -> None:
+        super().__init__(head, conditioning)
+        self.scale_rate, self.projection_rate = scale_rate, projection_rate
+        self.kernel_rate, self.anchor = kernel_rate, anchor
+
+    def create_weights(self, rng: np.random.Generator) -> None:
+        super().create_weights(rng)
+        self.extra, rows, size = Module("extra"), self.film_rows, self.feature_size
+        self._rates: dict[str, float] = {}
+
+        def table(name: str, shape: tuple[int, ...], rate: float) -> Any:
+            weight = self.extra.new_weight(name, np.zeros((rows, *shape)), trainable=rate > 0)
+            self._rates[weight.path] = rate
+            return weight
+
+        self.log_scale = table("log_scale", (), self.scale_rate)
+        self.projection = table("projection", (size, size), self.projection_rate)
+        self._kernels = [w for w in self.backbone.weights if w.name == "kernel"]
+        self.offsets = [
+            table(f"offset{i}", w.shape, self.kernel_rate) for i, w in enumerate(self._kernels)
+        ]
+        self.start = table("start", self._tables().shape[1:], 0)
+
+    def rate_multipliers(self) -> dict[str, float]:
+        return super().rate_multipliers() | self._rates
+
+    def calibrate(self, episodes: Iterable[Episode]) -> None:
+        super().calibrate(episodes)
+        self.start.assign(self._tables())
+
+    def _tables(self) -> Tensor:
+        return ops.concatenate([table.value for table in self.backbone.film_tables()], 1)
+
+    def _film_penalty(self, rows: Tensor | None = None) -> Tensor:
+        drift = ops.sum(ops.square(self._tables() - self.start.value))
+        return self.anchor * drift / self.film_rows
+
+    def _embed_support(
+        self, embedder: Embedder, images: Tensor, rows: Rows, training: bool
+    ) -> tuple[Tensor, Moments]:
+        def mixed(table: Any) -> Tensor:
+            return ops.tensordot(rows, table.value, 1)
+
+        if self.kernel_rate:
+            pairs = zip(self._kernels, self.offsets, strict=True)
+            embedder = embedder.replacing({k.path: k.value + mixed(o) for k, o in pairs})
+        features, moments = super()._embed_support(embedder, images, rows, training)
+        if self.projection_rate:
+            features += ops.matmul(features, mixed(self.projection))
+        return features * ops.exp(mixed(self.log_scale) / 2), moments
