@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from scone_tf import console, runtime
-from scone_tf.data import intake
+from scone_tf.data import listing
 
 PEER = Path(__file__).with_name("predict_peer.py")
 MODELS = "hf://timm/resnet18.a1_in1k,hf://timm/resnet50.a1_in1k,hf://facebook/dinov2-small"
@@ -45,7 +45,7 @@ def main() -> int:
     parser.add_argument("--count", type=int, default=12)
     parser.add_argument("--models", default=MODELS)
     options = parser.parse_args()
-    found = intake.list_files(options.photos)
+    found = listing.list_files(options.photos)
     paths = found[:: max(len(found) // options.count, 1)][: options.count]
     runtime.start_tensorflow()
     rows, worst = [], 0.0

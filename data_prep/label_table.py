@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import charset_normalizer
 
-from scone_tf import console
+from scone_tf import console, files
 from scone_tf.console import log
 from scone_tf.errors import InputError
 
@@ -23,6 +23,7 @@ _LABEL_HEADINGS = ("label", "labels", "class", "classname", "category", "target"
 _SPLIT_HEADINGS = ("split", "set", "subset", "partition")
 _IMAGE_NAME = re.compile(r"\.(jpe?g|png|gif|bmp|tiff?|webp|hei[cf]|avif|p[bgp]m)$", re.IGNORECASE)
 _SAMPLE_ROWS = 1000
+_PATH_COLUMNS = 100  # Each cell that is searched for paths costs several looks at the disk.
 
 
 class Row(NamedTuple):
@@ -96,7 +97,7 @@ def _names_an_image(root: Path, cell: str) -> bool:
 
 def _split_into_cells(path: Path, root: Path) -> tuple[list[_Line], int]:
     """Returns the lines and the column of paths, for the separator that finds the most files."""
-    data = path.read_bytes()
+    data = files.read_bytes(path)
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{path} is a workbook or an archive. Save the sheet as CSV.")
     text = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
@@ -106,8 +107,9 @@ def _split_into_cells(path: Path, root: Path) -> tuple[list[_Line], int]:
     for delimiter in _DELIMITERS:
         lines = _parse(path, str(text), delimiter)
         sample = lines[:: len(lines) // _SAMPLE_ROWS + 1]
-        for column in range(max((len(line.cells) for line in sample), default=0)):
-            found = sum(bool(_find(root, line.cell(column))) for line in sample)
+        width = max((len(line.cells) for line in sample), default=0)
+        for column in range(min(width, _PATH_COLUMNS)):
+            found = sum(bool(cell and _find(root, cell)) for cell in _column(sample, column))
             if found > best[0]:
                 best = found, lines, column
     if not best[0]:
@@ -119,6 +121,10 @@ def _split_into_cells(path: Path, root: Path) -> tuple[list[_Line], int]:
         if any(_IMAGE_NAME.search(part) for part in _swallowed(line)):
             raise InputError(f"{path.name}, line {line.number} opens a quote that it never closes.")
     return best[1], best[2]
+
+
+def _column(lines: Sequence[_Line], column: int) -> list[str]:
+    return [line.cell(column) for line in lines]
 
 
 def _swallowed(line: _Line) -> list[str]:

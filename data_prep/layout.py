@@ -1,16 +1,21 @@
 """Finds and reads the parts of a source's original layout."""
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import ijson
 
-from scone_tf.data import intake
+from scone_tf import files
+from scone_tf.data import listing
 from scone_tf.errors import InputError
 
 from .plan import Options
+
+T = TypeVar("T")
+_MAX_STREAMED_BYTES = 8 << 30
 
 
 def locate(options: Options, *needed: str, wrapper: str = "") -> Path:
@@ -30,7 +35,7 @@ def locate(options: Options, *needed: str, wrapper: str = "") -> Path:
 def _entries(folder: Path, folders: bool) -> list[str]:
     with os.scandir(folder) as entries:
         names = [entry.name for entry in entries if entry.is_dir() == folders]
-    return sorted(name for name in names if not intake.is_litter(name))
+    return sorted(name for name in names if not listing.is_litter(name))
 
 
 def subfolders(folder: Path) -> list[str]:
@@ -44,8 +49,10 @@ def file_names(root: Path, folder: str) -> list[str]:
 
 def lines(path: Path) -> list[str]:
     """A text file's stripped lines, but for the empty ones."""
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    return [line.strip() for line in text.split("\n") if line.strip()]
+    text = files.read_bytes(path).decode("utf-8-sig", "replace")
+    if "\0" in text:
+        raise InputError(f"{path} is not text in UTF-8. Restore the original file.")
+    return [line.strip() for line in re.split("[\r\n]", text) if line.strip()]
 
 
 def columns(path: Path, count: int) -> list[list[str]]:
@@ -61,9 +68,26 @@ def columns(path: Path, count: int) -> list[list[str]]:
 
 def json_items(path: Path, key: str) -> Iterator[Any]:
     """Streams the list under `key`. Loading MSCOCO's annotations whole would take gigabytes."""
+    files.check_size(path, _MAX_STREAMED_BYTES)
     with open(path, "rb") as file:
         try:
             yield from ijson.items(file, f"{key}.item", use_float=True)
         except ijson.JSONError as error:
             cause = str(error).strip().split("\n")[0]
             raise InputError(f"{path} is not valid JSON ({cause}). Download it again.") from None
+
+
+def keyed(pairs: Iterable[tuple[Any, T]], what: str) -> dict[Any, T]:
+    """Raises `ValueError` where a dictionary would let the last of two entries win."""
+    found: dict[Any, T] = {}
+    for key, value in pairs:
+        if found.setdefault(key, value) != value:
+            raise ValueError(f"it has {what} {key!r} twice")
+    return found
+
+
+def checked_name(value: Any) -> str:
+    """Raises `ValueError` unless a value from an annotation can name a class or a file."""
+    if not isinstance(value, str) or not re.fullmatch(r"[^\0\ud800-\udfff]+", value):
+        raise ValueError(f"{value!r} is no name")
+    return value

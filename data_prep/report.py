@@ -15,6 +15,7 @@ from .plan import Plan
 
 REPORT_FILE = "conversion.json"
 _FORMAT = 1
+_MAX_BYTES = 2 << 30  # It names every one of a user's images.
 _SHOWN = 100
 
 
@@ -35,7 +36,7 @@ def build(
 def read(folder: Path) -> dict[str, Any]:
     """A folder's report; empty if another converter wrote the records."""
     path = folder / REPORT_FILE
-    return files.read_versioned(path, _FORMAT) if path.exists() else {}
+    return files.read_versioned(path, _FORMAT, _MAX_BYTES) if path.exists() else {}
 
 
 def _duplicates(spec: DatasetSpec, written: Sequence[Written]) -> list[list[dict[str, str]]]:

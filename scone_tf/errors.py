@@ -10,6 +10,10 @@ class InputError(ValueError):
     """A mistake in flags, configuration or data. Its message names the cause and the remedy."""
 
 
+class BadSetting(InputError):
+    """A value out of its range. Whoever read it from a file adds the file's name."""
+
+
 class WorkerLost(RuntimeError):
     """Another process of the same job has ended or cannot be reached."""
 
@@ -23,16 +27,19 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 def check_choice(name: str, value: Any, choices: Iterable[Any]) -> None:
     choices = list(choices)
     if value not in choices:
-        raise InputError(f"`{name}` is {value!r}. Use one of {', '.join(map(repr, choices))}.")
+        raise BadSetting(f"`{name}` is {value!r}. Use one of {', '.join(map(repr, choices))}.")
 
 
-def check_integer(name: str, value: Any, minimum: int = 1) -> None:
-    if isinstance(value, bool) or not isinstance(value, int) or value < minimum:
-        raise InputError(f"`{name}` is {value!r}. Use a whole number of at least {minimum}.")
+def check_integer(name: str, value: Any, minimum: int = 1, maximum: float = math.inf) -> None:
+    if isinstance(value, bool) or not isinstance(value, int) or not minimum <= value <= maximum:
+        raise BadSetting(f"`{name}` is {value!r}. Use a whole number {_range(minimum, maximum)}.")
 
 
 def check_number(name: str, value: Any, minimum: float = 0, maximum: float = math.inf) -> None:
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
     if not (is_number and math.isfinite(value) and minimum <= value <= maximum):
-        limits = f"of at least {minimum}" if maximum == math.inf else f"from {minimum} to {maximum}"
-        raise InputError(f"`{name}` is {value!r}. Use a number {limits}.")
+        raise BadSetting(f"`{name}` is {value!r}. Use a number {_range(minimum, maximum)}.")
+
+
+def _range(minimum: float, maximum: float) -> str:
+    return f"of at least {minimum}" if maximum == math.inf else f"from {minimum} to {maximum}"

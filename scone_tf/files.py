@@ -1,9 +1,11 @@
-"""Atomic writes, versioned JSON, and locks on folders."""
+"""Atomic writes, bounded reads, versioned JSON, and locks on folders."""
 
+import collections
 import contextlib
 import json
 import os
 import secrets
+import stat
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,10 +13,18 @@ from typing import IO, Any
 
 import filelock
 
-from scone_tf.errors import InputError
+from scone_tf.errors import BadSetting, InputError
 
-MAX_JSON_BYTES = 1 << 30
+MAX_TEXT_BYTES = 256 << 20
 _UNFINISHED = ".unfinished"
+_FIELD_ERRORS = (
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+)
 
 
 @contextlib.contextmanager
@@ -27,6 +37,7 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
             file.flush()
             os.fsync(file.fileno())
         os.replace(temporary, path)
+        _sync_folder(path.parent)
     except OSError as error:
         if error.filename in (None, str(temporary)):
             error.filename = str(path)
@@ -34,6 +45,16 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
     finally:
         with contextlib.suppress(OSError):
             temporary.unlink()
+
+
+def _sync_folder(folder: Path) -> None:
+    """Or a power cut could undo a rename, yet keep the deletion of the checkpoint before it."""
+    with contextlib.suppress(OSError):  # Some network file systems cannot.
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def remove_unfinished(folder: Path) -> None:
@@ -51,23 +72,51 @@ def write_json(path: Path, content: Any, indent: int | None = 2) -> None:
     write_text(path, json.dumps(content, indent=indent, allow_nan=False) + "\n")
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    """Reads a JSON object, turning any fault of the file into an `InputError`."""
+def check_size(path: Path, limit: int) -> None:
+    """Refuses, without reading it, a file that could fill the memory or never end."""
     try:
-        if path.stat().st_size > MAX_JSON_BYTES:
-            raise ValueError(f"it is larger than {MAX_JSON_BYTES >> 20} MiB")
-        content = json.loads(path.read_bytes())
-        if not isinstance(content, dict):
-            raise ValueError("it holds no JSON object")
+        found = path.stat()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    if not stat.S_ISREG(found.st_mode):
+        raise InputError(f"{path} is not a regular file. Check the path.")
+    if found.st_size > limit:
+        raise InputError(
+            f"{path} is larger than {limit >> 20:,} MiB, the limit for such a file. Check the "
+            "path, or divide the file."
+        )
+
+
+def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
+    check_size(path, limit)
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    content = dict(pairs)
+    if len(content) < len(pairs):
+        ((key, _),) = collections.Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"it has the key {key!r} twice")
+    return content
+
+
+def read_json(path: Path, limit: int = MAX_TEXT_BYTES) -> dict[str, Any]:
+    """Reads a JSON object, turning any fault of the file into an `InputError`."""
+    data = read_bytes(path, limit)
+    try:
+        content = json.loads(data, object_pairs_hook=_without_repeats)
+        if not isinstance(content, dict):
+            raise ValueError("it holds no JSON object")
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is damaged ({error}). Restore it or make it again.") from error
     return content
 
 
 def check_format(path: Path, found: Any, supported: int) -> None:
-    if not isinstance(found, int) or found < 1:
+    if type(found) is not int or found < 1:
         raise InputError(f"{path} has no format version, so scone_tf did not write it.")
     if found > supported:
         raise InputError(
@@ -76,21 +125,23 @@ def check_format(path: Path, found: Any, supported: int) -> None:
         )
 
 
-def read_versioned(path: Path, supported: int) -> dict[str, Any]:
+def read_versioned(path: Path, supported: int, limit: int = MAX_TEXT_BYTES) -> dict[str, Any]:
     """Reads one of our JSON formats, refusing those of later releases."""
-    content = read_json(path)
+    content = read_json(path, limit)
     check_format(path, content.get("format"), supported)
     return content
 
 
 @contextlib.contextmanager
-def fields_of(path: Path) -> Iterator[None]:
+def fields_of(path: Path, *more: type[Exception]) -> Iterator[None]:
     """Reports a missing or ill-typed field as damage to the file that it came from."""
     try:
         yield
+    except BadSetting as error:
+        raise InputError(f"In {path}: {error}") from None
     except InputError:
         raise
-    except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError) as error:
+    except (*_FIELD_ERRORS, *more) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{path} is not valid: {cause}. Restore it or make it again.") from error
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from scone_tf import files, parts, pretrained, run_dir, tensor_file
-from scone_tf.errors import InputError
+from scone_tf.errors import InputError, check_integer
 from scone_tf.learners.base import EpisodicLearner
 from scone_tf.nn import module
 from scone_tf.nn.backbone import Backbone
@@ -40,6 +40,14 @@ class Origin:
     public_data: str | None = None
     training: dict[str, Any] = dataclasses.field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        classes = [name for names in self.trained_on.values() for name in names]
+        texts = (self.name, self.stage, self.public_data or "", *classes)
+        if not all(isinstance(text, str) for text in texts) or not isinstance(self.training, dict):
+            raise ValueError("its `origin` has a field of the wrong type")
+        for name in ("step", "seed"):
+            check_integer(name, getattr(self, name) or 0, 0)
+
 
 @dataclasses.dataclass(frozen=True)
 class Model:
@@ -67,7 +75,8 @@ def from_data(arrays: dict[str, np.ndarray], description: dict[str, Any], path: 
         learner, backbone = (parts.build(description[part]) for part in ("learner", "backbone"))
         if not isinstance(learner, EpisodicLearner) or not isinstance(backbone, Backbone):
             raise InputError(f"{path} does not describe a learner and a backbone. Restore it.")
-        learner.attach(backbone, Preprocessing(**description["preprocessing"]))
+        with module.expecting(arrays, path):
+            learner.attach(backbone, Preprocessing(**description["preprocessing"]))
         module.assign(module.named_weights(learner), arrays, path)
         return Model(learner, Origin(**description["origin"]))
 

@@ -4,10 +4,13 @@ Registering a class makes it a gin configurable, and lets a saved model name it.
 builds registered classes from plain data, and so runs no code that came with the file.
 """
 
+import importlib
 import inspect
+import os
+import sys
 from typing import Any, TypeVar
 
-from scone_tf.errors import InputError, suggestion
+from scone_tf.errors import BadSetting, InputError, suggestion
 
 T = TypeVar("T", bound=type)
 REGISTRY: dict[str, type] = {}
@@ -17,6 +20,17 @@ def register(cls: T) -> T:
     """Registers a class that keeps each constructor argument as an attribute of the same name."""
     REGISTRY[cls.__name__] = cls
     return cls
+
+
+def import_extension(name: str, place: str) -> None:
+    """Imports a user's module that registers parts, also from the working folder."""
+    sys.path.append(os.getcwd())
+    try:
+        importlib.import_module(name)
+    except ImportError as error:
+        raise InputError(f"{place}: {error}. Install it, or add it to $PYTHONPATH.") from None
+    finally:
+        sys.path.pop()
 
 
 def describe(part: Any) -> Any:
@@ -39,9 +53,12 @@ def build(description: Any) -> Any:
     options = {name: build(value) for name, value in description.items()}
     kind = options.pop("kind")
     if kind not in REGISTRY:
-        raise InputError(
-            f"The model uses {kind!r}, which this scone_tf does not have. Upgrade it, or import "
-            f"the module that registers that part.{suggestion(str(kind), REGISTRY)}"
+        for name in filter(None, os.environ.get("SCONE_PARTS", "").split(",")):
+            import_extension(name.strip(), "$SCONE_PARTS")
+    if kind not in REGISTRY:
+        raise BadSetting(
+            f"It uses {kind!r}, which this scone_tf does not have. Upgrade it, or set "
+            f"$SCONE_PARTS to the module that registers that part.{suggestion(str(kind), REGISTRY)}"
         )
     return REGISTRY[kind](**options)
 

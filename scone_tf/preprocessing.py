@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from scone_tf.errors import InputError, check_choice, check_integer, check_number
+from scone_tf.errors import BadSetting, check_choice, check_integer, check_number
 
 RESIZES = ("squash", "shorter_side", "meta_dataset", "meta_baseline")
 
@@ -33,8 +33,7 @@ class Preprocessing:
     crop_rounding: str = "down"
 
     def __post_init__(self) -> None:
-        check_integer("image_size", self.image_size)
-        check_number("image_size", self.image_size, 1, 4096)
+        check_integer("image_size", self.image_size, 1, 4096)
         check_choice("resize", self.resize, RESIZES)
         check_choice("interpolation", self.interpolation, ("bilinear", "bicubic"))
         check_choice("crop_rounding", self.crop_rounding, ("down", "even"))
@@ -42,7 +41,7 @@ class Preprocessing:
         for name, minimum in (("mean", 0), ("std", 1e-6)):
             values = getattr(self, name)
             if not isinstance(values, tuple | list) or len(values) != 3:
-                raise InputError(f"`{name}` is {values!r}. Give one number per colour channel.")
+                raise BadSetting(f"`{name}` is {values!r}. Give one number per colour channel.")
             for value in values:
                 check_number(name, value, minimum)
             object.__setattr__(self, name, tuple(values))

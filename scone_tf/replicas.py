@@ -16,8 +16,13 @@ from scone_tf.errors import InputError, WorkerLost
 
 def _cluster_size() -> int:
     try:
-        cluster = json.loads(os.environ.get("TF_CONFIG") or "{}").get("cluster", {})
-        return sum(len(cluster.get(job, ())) for job in ("chief", "worker"))
+        settings = json.loads(os.environ.get("TF_CONFIG") or "{}")
+        cluster, task = settings.get("cluster", {}), settings.get("task", {})
+        places = [(job, i) for job in ("chief", "worker") for i in range(len(cluster.get(job, ())))]
+        # Given no place in the cluster, TensorFlow would fail obscurely or wait for ever.
+        if places[1:] and (task.get("type"), int(task.get("index", -1))) not in places:
+            raise ValueError("its `task` needs the `type` and `index` of a chief or a worker")
+        return len(places)
     except (ValueError, AttributeError, TypeError) as error:
         raise InputError(f"$TF_CONFIG is not valid ({error}). Correct it, or unset it.") from None
 

@@ -48,11 +48,6 @@ class StageDir:
         tensor_file.write(self.checkpoint(step), "checkpoint", CHECKPOINT_FORMAT, arrays, progress)
 
     def read_checkpoint(self, step: int) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-        if not self.checkpoint(step).exists():
-            raise InputError(
-                f"{self.checkpoint(step)} is missing. Restore it, or delete {self.path} to train "
-                "this stage again."
-            )
         return tensor_file.read(self.checkpoint(step), "checkpoint", CHECKPOINT_FORMAT)
 
     def write_difficulties(self, step: int, difficulties: np.ndarray) -> None:
@@ -63,9 +58,11 @@ class StageDir:
 
     def read_difficulties(self, step: int) -> np.ndarray | None:
         """None for a file that is lost: a figure is no reason to fail a run."""
+        if not self._difficulties(step).exists():
+            return None
         try:
             arrays, _ = tensor_file.read(self._difficulties(step), "validation", VALIDATION_FORMAT)
-        except (FileNotFoundError, tensor_file.DamagedFile):
+        except tensor_file.DamagedFile:
             return None
         return arrays["difficulties"]
 

@@ -1,11 +1,15 @@
-"""Starts TensorFlow quietly and on its fast CPU path."""
+"""TensorFlow and the process: a quiet start, the fast CPU path, and errors of the disk."""
 
+import contextlib
+import errno
 import importlib
 import logging
 import os
 import platform
 import sys
 import tempfile
+from collections.abc import Iterator
+from pathlib import Path
 
 
 def start_tensorflow() -> None:
@@ -30,6 +34,19 @@ def start_tensorflow() -> None:
             os.dup2(standard_error, 2)
             os.close(standard_error)
     logging.getLogger("tensorflow").setLevel(logging.ERROR)
+
+
+@contextlib.contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    """TensorFlow reports a full disk as it does a full device. This gives the usual `OSError`."""
+    errors = importlib.import_module("tensorflow").errors
+    try:
+        yield
+    except errors.OpError as error:
+        for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS):
+            if os.strerror(number) in error.message:
+                raise OSError(number, os.strerror(number), str(folder)) from None
+        raise
 
 
 def cores() -> int:

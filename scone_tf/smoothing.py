@@ -2,6 +2,8 @@
 
 import numpy as np
 
+MAX_ROWS = 2000
+
 
 def smoothing_kernel(max_shot: int, smoothing: float, decay: str = "squaring") -> np.ndarray:
     """Spreads each shot over its neighbours (SCONE, Algorithm 1).

@@ -14,6 +14,7 @@ from scone_tf import files
 from scone_tf.errors import InputError
 
 _KEY = "scone_tf"
+_MAX_BYTES = 64 << 30
 
 
 class DamagedFile(InputError):
@@ -45,14 +46,16 @@ def write(
 def read(path: Path, kind: str, version: int) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """Returns the arrays and the description of a file that holds a `kind`, such as 'model'."""
     remedy = "Restore it from a copy."
+    files.check_size(path, _MAX_BYTES)
     try:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
             if _KEY not in metadata:
                 raise DamagedFile(f"{path} is not a {kind} of scone_tf. Check the path.")
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (safetensors.SafetensorError, TypeError) as error:
+    except (safetensors.SafetensorError, TypeError, AttributeError) as error:
         raise DamagedFile(f"{path} is damaged, or is no {kind} ({error}). {remedy}") from None
+    # Later formats must keep this checksum, or this release would take their files for damaged.
     if metadata.get("checksum") != digest(arrays, metadata[_KEY]):
         raise DamagedFile(f"{path} is damaged: its checksum is wrong. {remedy}")
     with files.fields_of(path):

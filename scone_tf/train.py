@@ -47,7 +47,7 @@ def main(values: flags.FlagValues, arguments: list[str]) -> None:
     overrides = {name: values[name].value for name in _OVERRIDES if values[name].value is not None}
     configured = config.load(values.gin_config, values.gin_bindings, overrides)
     folder = Path(values.run_dir or Path("runs") / Path(values.gin_config[0]).stem).expanduser()
-    with replicas.explaining_failures():
+    with replicas.explaining_failures(), runtime.writing_to(folder):
         rows = run(configured, folder, cli.records_root(values), replicas, values.profile_steps)
     if replicas.is_chief:
         print(accuracy_table(rows))

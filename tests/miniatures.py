@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import logging
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from scone_tf.nn.conditioning import ShotConditioning
 from scone_tf.nn.conv4 import Conv4
 from scone_tf.nn.embedding import Execution
 from scone_tf.preprocessing import Preprocessing
+from scone_tf.run_dir import RunDir
 
 CHECKOUT = Path(__file__).parent.parent
 SIZE = 16
@@ -119,3 +121,14 @@ def assert_refused(finished, *phrases):
     assert not finished.out
     for phrase in phrases:
         assert phrase in finished.err, finished.err
+
+
+def results(folder):
+    return json.loads((folder / "results.json").read_text())["results"]
+
+
+def assert_same_run(folder, expected):
+    for stage in ("pretrain", "finetune"):
+        found, wanted = (getattr(RunDir(f), stage).read_checkpoint(20) for f in (folder, expected))
+        np.testing.assert_equal(found, wanted)
+    assert results(folder) == results(expected)

@@ -1,6 +1,5 @@
 """Whole runs: what they leave, and how they resume."""
 
-import json
 import shutil
 import signal
 import time
@@ -12,20 +11,18 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 from scone_tf import model_store, train
 from scone_tf.run_dir import RunDir
 from scone_tf.training.recipe import Finetuning
-from tests.miniatures import arrays, assert_refused, call, call_train, start, train_flags
+from tests.miniatures import (
+    arrays,
+    assert_refused,
+    assert_same_run,
+    call,
+    call_train,
+    results,
+    start,
+    train_flags,
+)
 
 pytestmark = pytest.mark.slow
-
-
-def results(folder):
-    return json.loads((folder / "results.json").read_text())["results"]
-
-
-def assert_same_run(folder, expected):
-    for stage in ("pretrain", "finetune"):
-        found, wanted = (getattr(RunDir(f), stage).read_checkpoint(20) for f in (folder, expected))
-        np.testing.assert_equal(found, wanted)
-    assert results(folder) == results(expected)
 
 
 @pytest.fixture

@@ -31,7 +31,8 @@ def _as_given(box: Sequence[float], size: tuple[int, int]) -> Box:
 def plan(options: Options) -> Plan:
     root = layout.locate(options, _IMAGES, _BOXES, _VARIANTS, *_LISTS, wrapper=_TOP)
     with files.fields_of(root / _BOXES):
-        boxes = {name: list(map(int, box)) for name, *box in layout.columns(root / _BOXES, 5)}
+        rows = layout.columns(root / _BOXES, 5)
+        boxes = layout.keyed(((name, list(map(int, box))) for name, *box in rows), "the image")
     members = collections.defaultdict(set)
     for path in _LISTS:
         for name, variant in layout.columns(root / path, 2):

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from scone_tf import console
 from scone_tf.console import log
 from scone_tf.data import intake
+from scone_tf.data.listing import is_litter, is_system_folder, list_files
 from scone_tf.data.spec import SPLITS
 from scone_tf.errors import InputError
 
@@ -83,12 +84,12 @@ def _from_folders(options: Options) -> tuple[Listing, list[Rejection]]:
             path = root / parent / name
             if not parent and name in parents:
                 continue
-            if intake.is_litter(name):
-                if os.path.isdir(path) and not intake.is_system_folder(name):  # Say, `.22 rifle`.
+            if is_litter(name):
+                if os.path.isdir(path) and not is_system_folder(name):  # Say, `.22 rifle`.
                     reason = "it is named like a hidden folder or a backup; rename it to use it"
                     rejected.append(Rejection(str(path.relative_to(root)), reason))
             elif parent in parents and os.path.isdir(path):
-                below = intake.list_files(path, frozenset([root.resolve(), path.parent.resolve()]))
+                below = list_files(path, frozenset([root.resolve(), path.parent.resolve()]))
                 listing[parents[parent], name] += [str(file.relative_to(root)) for file in below]
             else:
                 where = "a class folder" if parent in parents else "a train, val or test folder"

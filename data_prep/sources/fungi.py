@@ -1,5 +1,7 @@
 """FGVCx Fungi 2018: the competition's train and validation images together."""
 
+from typing import Any
+
 from scone_tf import files
 
 from .. import layout, splits
@@ -18,18 +20,24 @@ def downloads(source: str) -> list[Download]:
     ]
 
 
+def _category(entry: dict[str, Any]) -> tuple[int, str]:
+    # Some species are listed twice, so the name alone would merge classes.
+    return entry["id"], f"{entry['id']:04d}.{layout.checked_name(entry['name'])}"
+
+
 def plan(options: Options) -> Plan:
     root = layout.locate(options, "images", *_ANNOTATIONS, wrapper="fungi")
     members: dict[str, list[str]] = {}
     for path in (root / name for name in _ANNOTATIONS):
         content = files.read_json(path)
         with files.fields_of(path):
-            # Some species are listed twice, so the name alone would merge classes.
-            names = {c["id"]: f"{c['id']:04}.{c['name']}" for c in content["categories"]}
-            categories = {note["image_id"]: note["category_id"] for note in content["annotations"]}
+            names = layout.keyed(map(_category, content["categories"]), "the category")
+            notes = ((note["image_id"], note["category_id"]) for note in content["annotations"])
+            categories = layout.keyed(notes, "a label for the image")
             for name in names.values():
                 members.setdefault(name, [])
             for image in content["images"]:
-                members[names[categories[image["id"]]]].append(image["file_name"])
+                name = names[categories[image["id"]]]
+                members[name].append(layout.checked_name(image["file_name"]))
     images = {name: Files(root, paths) for name, paths in members.items()}
     return Plan(assign(images, splits.of_benchmark(options, sorted(images))))

@@ -9,7 +9,7 @@ from typing import IO
 import numpy as np
 
 from scone_tf import console
-from scone_tf.data import intake
+from scone_tf.data import listing
 from scone_tf.data.spec import SPLITS
 from scone_tf.errors import InputError
 
@@ -31,7 +31,7 @@ def plan(options: Options) -> Plan:
 
     def wanted(name: str) -> bool:
         base = name.rpartition("/")[2]
-        return base not in duplicates and not intake.is_litter(base)
+        return base not in duplicates and not listing.is_litter(base)
 
     images = {}
     with console.progress("Listing", None, "class", leave=False, delay=2) as bar:

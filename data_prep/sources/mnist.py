@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from scone_tf import files
 from scone_tf.errors import InputError
 
 from .. import layout
@@ -28,7 +29,8 @@ def downloads(source: str) -> list[Download]:
 
 def _read_idx(path: Path, axes: int) -> np.ndarray:
     try:
-        data = gzip.decompress(path.read_bytes())
+        with gzip.open(path) as file:
+            data = file.read(files.MAX_TEXT_BYTES)  # What is cut off here fails its shape below.
         if data[:4] != bytes([0, 0, 8, axes]):  # 8 stands for unsigned bytes.
             raise ValueError("its header is wrong")
         shape = np.frombuffer(data, ">u4", axes, offset=4)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from scone_tf import console, files
+from scone_tf.errors import check_integer
 
 from .. import layout, splits
 from ..download import Download
@@ -47,10 +48,13 @@ def plan(options: Options) -> Plan:
     root = layout.locate(options, _IMAGES, instances)
     path = root / instances
     with files.fields_of(path), console.progress("Listing", None, "box", leave=False) as bar:
-        names = {item["id"]: item["name"] for item in layout.json_items(path, "categories")}
+        listed = [(item["id"], item["name"]) for item in layout.json_items(path, "categories")]
+        names = layout.keyed(listed, "the category")
+        layout.keyed(((layout.checked_name(name), id_) for id_, name in listed), "the category")
         rows = {category: array.array("d") for category in names}
         for item in layout.json_items(path, "annotations"):
             x, y, width, height = item["bbox"]
+            check_integer("image_id", item["image_id"], 0, 10**12)
             rows[item["category_id"]].extend((item["image_id"], x, y, width, height))
             bar.update()
     images = {}

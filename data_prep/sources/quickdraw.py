@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from scone_tf.data import intake
+from scone_tf.data import listing
 from scone_tf.errors import InputError
 
 from .. import encoding, inputs, layout, splits
@@ -64,7 +64,7 @@ class Drawings:
 
 
 def plan(options: Options) -> Plan:
-    paths = [path for path in options.data_root.glob("*.npy") if not intake.is_litter(path.name)]
+    paths = [path for path in options.data_root.glob("*.npy") if not listing.is_litter(path.name)]
     if not paths:
         raise InputError(
             f"{options.data_root} has no .npy files. For quickdraw, set --data_root to the "

@@ -131,9 +131,11 @@ def _find_classes(
         for shard, path in enumerate(shards):
             for start, stop, example in records.read_all(path):
                 features = tf.train.Example.FromString(example).features.feature
-                digest = hashlib.sha256(features[image_key].bytes_list.value[0]).digest()
-                identity = int.from_bytes(digest[:8], signed=True)
-                rows[features[label_key].int64_list.value[0]].extend((shard, start, stop, identity))
+                # A missing image is rejected when it is read.
+                image = next(iter(features[image_key].bytes_list.value), b"")
+                label = next(iter(features[label_key].int64_list.value), -1)
+                identity = int.from_bytes(hashlib.sha256(image).digest()[:8], signed=True)
+                rows[label].extend((shard, start, stop, identity))
                 bar.update()
     if unlabelled := len(rows.pop(-1, ())) // 4:
         log.info("Leaving out %s images without a label.", f"{unlabelled:,}")

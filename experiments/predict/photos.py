@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from scone_tf.data import intake
+from scone_tf.data.listing import list_files
 
 # The classes of each part, and the photos per class. The third is the start of the second.
 PARTS = {"choose": (slice(30), 20), "report": (slice(30, None), 30), "compare": (slice(30, 50), 30)}
@@ -19,7 +19,7 @@ def listing(root: Path, part: str) -> tuple[list[Path], np.ndarray]:
     shuffled = [folders[i] for i in rng.permutation(len(folders))]
     (classes, count), paths, labels = PARTS[part], [], []
     for label, folder in enumerate(shuffled[classes]):
-        found = intake.list_files(folder)
+        found = list_files(folder)
         paths += [found[i] for i in rng.permutation(len(found))[:count]]
         labels += [label] * count
     return paths, np.array(labels, np.int32)

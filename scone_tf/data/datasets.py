@@ -124,9 +124,9 @@ def _spare_the_gpu() -> None:
 
 
 def _as_numpy(dataset: "tf.data.Dataset", channels_first: bool) -> Iterator[Any]:
-    from scone_tf.data import pipeline
+    from scone_tf.data.examples import iterate
 
-    for element in pipeline.iterate(dataset):
+    for element in iterate(dataset):
         views = (tensor.numpy() for tensor in element)
         yield element._make(
             x.transpose(0, 3, 1, 2) if channels_first and x.ndim == 4 else x for x in views

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from scone_tf.errors import InputError, check_integer, check_number
+from scone_tf.errors import BadSetting, check_integer, check_number
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +62,7 @@ class EpisodeConfig:
         check_integer("min_images_per_class", self.min_images_per_class, 0)
         check_number("ignore_hierarchy_probability", self.ignore_hierarchy_probability, 0, 1)
         if self.shot is None and self.max_support < (self.way or self.max_way):
-            raise InputError(
+            raise BadSetting(
                 f"Episodes of up to {self.way or self.max_way} classes do not fit "
                 f"`max_support` = {self.max_support}. Raise it, or lower the way."
             )

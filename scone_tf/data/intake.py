@@ -6,6 +6,7 @@ Conversion and prediction both pass through here, so an image looks the same to 
 import contextlib
 import io
 import os
+import threading
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,13 +21,6 @@ BACKGROUND = (255, 255, 255)
 
 # Raster formats only: Pillow would hand PostScript to Ghostscript, which runs it.
 _FORMATS = ["JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "PPM", "JPEG2000", "AVIF", "ICO", "TGA"]
-_LITTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin"}
-_LITTER |= {"icon\r", "__pycache__", "system volume information", "lost+found"}
-_LITTER_ENDINGS = ("~", ".xmp", ".aae", ".bak", ".swp", ".tmp", ":zone.identifier")
-_TOOL_FOLDERS = (
-    ".git", ".svn", ".ipynb_checkpoints", ".trash", ".thumbnails", ".cache", ".idea", ".vscode",
-    ".spotlight", ".fseventsd", ".appledouble", ".temporaryitems",
-)  # fmt: skip
 
 with contextlib.suppress(ImportError):
     import pillow_heif
@@ -39,31 +33,31 @@ class UnreadableImage(ValueError):
     """A file that gives no picture. Its message is the reason."""
 
 
-def is_litter(name: str) -> bool:
-    """Whether an operating system or an editor left this file or folder behind."""
-    name = name.lower()
-    return name.startswith((".", "~$")) or name in _LITTER or name.endswith(_LITTER_ENDINGS)
+class _Quiet:
+    """Hides Pillow's warnings about size, which we check, and odd metadata.
+
+    `catch_warnings` is not safe across threads: overlapping uses would leave its filter for good.
+    So the first thread enters it, and the last one leaves.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._stack = threading.Lock(), 0, contextlib.ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._stack.enter_context(warnings.catch_warnings())
+                warnings.filterwarnings("ignore", module=r"PIL\.")
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._stack.close()
 
 
-def is_system_folder(name: str) -> bool:
-    """Whether a name is known litter, and so cannot be a class that merely looks hidden."""
-    return name.lower() in _LITTER or name.lower().startswith(_TOOL_FOLDERS)
-
-
-def list_files(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
-    """Everything below `folder` but litter, in sorted order. Follows links, except in circles."""
-    real = folder.resolve()
-    if real in above:
-        return []
-    try:
-        names = sorted(name for name in os.listdir(folder) if not is_litter(name))
-    except PermissionError:
-        return [folder]  # Reading it fails in turn, which reports it with the other files.
-    found = []
-    for name in names:
-        path = folder / name
-        found += list_files(path, above | {real}) if os.path.isdir(path) else [path]
-    return found
+_QUIET = _Quiet()
 
 
 def read_file(path: Path) -> bytes:
@@ -86,8 +80,7 @@ def opened(data: bytes) -> Iterator[Image.Image]:
     if not data:
         raise UnreadableImage("the file is empty")
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # About size, which we check, and odd metadata.
+        with _QUIET:
             Image.init()
             formats = [name for name in _FORMATS if name in Image.OPEN]
             with Image.open(io.BytesIO(data), formats=formats) as image:
@@ -98,7 +91,9 @@ def opened(data: bytes) -> Iterator[Image.Image]:
         raise UnreadableImage(too_large) from None
     except Image.UnidentifiedImageError:
         if data[4:8] == b"ftyp" and data[8:11] in (b"hei", b"mif") and "HEIF" not in _FORMATS:
-            raise UnreadableImage('HEIC needs an extra: pip install ".[heic]"') from None
+            raise UnreadableImage(
+                'HEIC needs an extra: pip install ".[heic]" in the checkout'
+            ) from None
         raise UnreadableImage("it is not an image of a known format") from None
     except (UnreadableImage, MemoryError):
         raise

@@ -1,8 +1,7 @@
 """The tf.data pipeline: number -> records -> decoded images -> episode or batch."""
 
 import dataclasses
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,12 @@ import tensorflow as tf
 from scone_tf import runtime
 from scone_tf.data import images, sampling
 from scone_tf.data.augmentation import Augmentation
+from scone_tf.data.examples import encoded_images, read_examples
 from scone_tf.data.image_cache import ImageCache
 from scone_tf.data.store import ClassStore
 from scone_tf.episode import Batch, Episode, Tensor
 from scone_tf.errors import InputError
 from scone_tf.preprocessing import Preprocessing
-
-_FEATURES = {"image": tf.io.FixedLenFeature([], tf.string)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -186,16 +184,6 @@ def check_jitter(augmentation: Augmentation | None, preprocessing: Preprocessing
         raise InputError(f"`jitter` is {augmentation.jitter}. Keep it below the image size.")
 
 
-def read_examples(store: ClassStore, class_ids: np.ndarray, records: np.ndarray) -> np.ndarray:
-    examples = np.empty(len(records), object)  # NumPy's own strings drop trailing zeros.
-    examples[:] = store.examples(class_ids.tolist(), records.tolist())
-    return examples
-
-
-def encoded_images(examples: Tensor) -> Tensor:
-    return tf.io.parse_example(examples, _FEATURES)["image"]
-
-
 def with_fixed_buffers(dataset: tf.data.Dataset) -> tf.data.Dataset:
     options = tf.data.Options()
     options.autotune.enabled = False  # It would grow buffers into half of the memory.
@@ -205,20 +193,3 @@ def with_fixed_buffers(dataset: tf.data.Dataset) -> tf.data.Dataset:
 def parallel_calls() -> int:
     """Elements in flight: enough to use the cores, few enough to bound memory."""
     return max(2, min(runtime.cores(), 8))
-
-
-def iterate(dataset: Iterable[Any]) -> Iterator[Any]:
-    """Iterates, restoring the `InputError`s that TensorFlow wraps in a stack trace."""
-    try:
-        yield from dataset
-    except tf.errors.InvalidArgumentError as error:
-        ours = re.search(r"InputError: (.*)", error.message)
-        cause = ours[1] if ours else None
-        if not cause and re.search("Decode|ParseExample", error.message):
-            cause = (
-                "A record holds no JPEG or PNG image. Run `python -m scone_tf.data_prep verify` "
-                "to find it."
-            )
-        if not cause:
-            raise
-        raise InputError(cause) from None

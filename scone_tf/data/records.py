@@ -21,6 +21,7 @@ _HEADER = struct.Struct("<QI")  # The payload's length, and that length's checks
 _FOOTER = struct.Struct("<I")  # The payload's checksum.
 _CHECKSUMS = struct.Struct("<II")
 _FRAME = _HEADER.size + _FOOTER.size
+_GZIP = b"\x1f\x8b"  # TensorFlow's writer offers it, but such a file allows no random access.
 _MAX_RECORD_BYTES = 1 << 31  # No protocol buffer is larger.
 
 
@@ -112,7 +113,9 @@ def scan(path: Path) -> np.ndarray:
             header = file.read(_HEADER.size)
             length, checksum = _HEADER.unpack(header.ljust(_HEADER.size, b"\0"))
             if len(header) == _HEADER.size and checksum != _checksum(header[:8]):
-                raise damaged(path, len(offsets) - 1, start, "its header is not a TFRecord's")
+                packed = start == 0 and header.startswith(_GZIP)
+                cause = "it is compressed with gzip" if packed else "its header is not a TFRecord's"
+                raise damaged(path, len(offsets) - 1, start, cause)
             if start + length + _FRAME > size:
                 raise damaged(path, len(offsets) - 1, start, "the file is truncated")
             offsets.append(start + length + _FRAME)
@@ -122,7 +125,7 @@ def scan(path: Path) -> np.ndarray:
 def unframe(record: bytes) -> bytes:
     """A whole record's payload. Raises `ValueError` if it fails a check."""
     if len(record) < _FRAME or _HEADER.unpack_from(record)[0] != len(record) - _FRAME:
-        raise ValueError("its header is wrong, or the file has changed since it was indexed")
+        raise ValueError("its header is wrong, or records.index is; deleting that makes it anew")
     example = record[_HEADER.size : -_FOOTER.size]
     stored = record[8 : _HEADER.size] + record[-_FOOTER.size :]
     if stored != _CHECKSUMS.pack(_checksum(record[:8]), _checksum(example)):

@@ -44,8 +44,9 @@ class DatasetSpec:
         counts = (*self.images_per_class, *self.classes_per_split)
         if not all(type(count) is int and 0 <= count < 2**31 for count in counts):
             raise ValueError("a count is not a whole number of at least 0")
-        if not all(isinstance(name, str) for name in self.class_names):
-            raise ValueError("a class name is not text")
+        names = (self.name, *self.class_names, *(name for name, _ in self.superclasses or ()))
+        if not all(isinstance(name, str) for name in names):
+            raise ValueError("a name is not text")
         if not len(self.class_names) == len(self.images_per_class) == sum(self.classes_per_split):
             raise ValueError(
                 f"its splits hold {sum(self.classes_per_split)} classes, but it names "

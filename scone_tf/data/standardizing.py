@@ -10,6 +10,7 @@ import tensorflow as tf
 from scone_tf import runtime
 from scone_tf.data import images, pipeline
 from scone_tf.data.augmentation import Augmentation
+from scone_tf.data.examples import encoded_images, read_examples
 from scone_tf.data.store import ClassStore
 from scone_tf.episode import Tensor
 from scone_tf.preprocessing import Preprocessing
@@ -45,9 +46,7 @@ class StandardizingReader(pipeline.Reader):
         def read(number: np.int64) -> tuple[Any, ...]:
             wanted = request(int(number))
             count, rng = len(wanted.records), wanted.rng or np.random.default_rng(number)
-            examples = pipeline.read_examples(
-                stores[wanted.source], wanted.class_ids, wanted.records
-            )
+            examples = read_examples(stores[wanted.source], wanted.class_ids, wanted.records)
             boxes = np.zeros((count, 4), np.float32)
             if augmentation:
                 boxes = augmentation.boxes(count, self.preprocessing, rng)
@@ -64,9 +63,7 @@ class StandardizingReader(pipeline.Reader):
         def build(
             source: Tensor, examples: Tensor, boxes: Tensor, seeds: Tensor, *rest: Tensor
         ) -> Any:
-            each = tf.data.Dataset.from_tensor_slices(
-                (pipeline.encoded_images(examples), boxes, seeds)
-            )
+            each = tf.data.Dataset.from_tensor_slices((encoded_images(examples), boxes, seeds))
             pixels = each.map(functools.partial(self._image, augmentation), runtime.cores())
             whole = pixels.batch(tf.size(examples, tf.int64))
             return whole.map(lambda batch: assemble(batch, source, *rest))

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from scone_tf import console
 from scone_tf.data import pipeline
+from scone_tf.data.examples import iterate
 from scone_tf.data.sampling import EpisodePlan
 from scone_tf.errors import InputError
 from scone_tf.evaluation.task import Task
@@ -98,7 +99,7 @@ class _DeviceScorer:
         dataset = self._reader.episodes([task.store], [task.sampler], numbers)
 
         def run(advance: _Advance) -> _Logits:
-            for number, episode in zip(share, pipeline.iterate(dataset), strict=True):
+            for number, episode in zip(share, iterate(dataset), strict=True):
                 support = (episode.support_images, episode.support_labels)
                 yield number, self._classify(*support, episode.query_images).numpy()
                 advance(1)
@@ -125,7 +126,7 @@ class _DeviceScorer:
         )  # fmt: skip
 
         def run(advance: _Advance) -> _Logits:
-            loaded = pipeline.iterate(dataset)
+            loaded = iterate(dataset)
             for group, pieces in zip(groups, loads, strict=True):
                 shots = task.plans[group.numbers[0]].shots.astype(np.int32)
                 embedded = []

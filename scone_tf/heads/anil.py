@@ -22,8 +22,8 @@ class AnilHead(Head):
 
     def __init__(self, way: int = 5, inner_steps: int = 5, inner_rate: float = 0.1) -> None:
         super().__init__()
-        check_integer("way", way, 2)
-        check_integer("inner_steps", inner_steps)
+        check_integer("way", way, 2, 10_000)
+        check_integer("inner_steps", inner_steps, 1, 200)
         check_number("inner_rate", inner_rate)
         self.way, self.inner_steps, self.inner_rate = way, inner_steps, inner_rate
         self.fixed_way = way

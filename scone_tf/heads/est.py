@@ -7,7 +7,7 @@ import numpy as np
 from keras import ops
 
 from scone_tf.episode import Tensor
-from scone_tf.errors import InputError, check_integer, check_number
+from scone_tf.errors import BadSetting, check_integer, check_number
 from scone_tf.heads.base import Head
 from scone_tf.heads.centroid import EuclideanHead, class_means
 from scone_tf.parts import register
@@ -43,7 +43,7 @@ class EstHead(EuclideanHead):
         check_integer("dimensions", dimensions)
         check_integer("fitting_episodes", fitting_episodes)
         if not all(isinstance(given, list | tuple) for given in (rho_candidates, kept_candidates)):
-            raise InputError("`rho_candidates` and `kept_candidates` take lists of numbers.")
+            raise BadSetting("`rho_candidates` and `kept_candidates` take lists of numbers.")
         for value in (rho, *rho_candidates):
             check_number("rho", value)
         for value in kept_candidates:

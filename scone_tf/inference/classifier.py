@@ -113,6 +113,7 @@ class FewShotClassifier:
         path = Path(path).expanduser()
         state, parameters = fitted.read(path)
         with files.fields_of(path):
+            settings.check(**parameters)
             classifier = cls(**parameters)
         classifier._fitted = state
         classifier._opened = {(parameters["model"], classifier.pooling): state.featurizer}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from scone_tf import files, interrupts
+from scone_tf import files, interrupts, runtime
 from scone_tf.data import images
 from scone_tf.episode import Tensor
 from scone_tf.inference.decision import Decision
@@ -84,7 +84,10 @@ class Exporter:
             lambda: {"class_names": tf.constant(self._names)}, [], autograph=False
         )
         signatures = {"pixels": root.pixels, "class_names": root.class_names}
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export") as scratch:
+        with (
+            runtime.writing_to(path),
+            tempfile.TemporaryDirectory(dir=path.parent, prefix=".export") as scratch,
+        ):
             options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
             tf.saved_model.save(
                 root, f"{scratch}/new", {"serving_default": root.files, **signatures}, options

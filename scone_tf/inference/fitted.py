@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from scone_tf import files, model_store, parts, tensor_file
-from scone_tf.errors import InputError
+from scone_tf.errors import InputError, check_number
 from scone_tf.heads.base import Head
 from scone_tf.heads.logistic import LogisticHead
 from scone_tf.heads.whitened import WhitenedHead
@@ -95,7 +95,7 @@ def read(path: Path) -> tuple[Fitted, dict[str, Any]]:
     if not path.is_file():
         raise InputError(f"{path} is not a file. Give one that `save` or `predict --save` wrote.")
     arrays, description = tensor_file.read(path, "classifier", FORMAT)
-    with files.fields_of(path):
+    with files.fields_of(path, tf.errors.InvalidArgumentError):
         weights = {name: array for name, array in arrays.items() if "/" in name}
         featurizer = Featurizer(model_store.from_data(weights, description["model"], path))
         head = parts.build(description["head"]) or featurizer.learner.head
@@ -108,6 +108,30 @@ def read(path: Path) -> tuple[Fitted, dict[str, Any]]:
             name: [*map(tuple, value)] if isinstance(value, list) else value
             for name, value in description["report"].items()
         }
-        return Fitted(featurizer, support, decision, trust.Report(**report)), description[
-            "settings"
-        ]
+        fitted = Fitted(featurizer, support, decision, trust.Report(**report))
+        _check_consistency(fitted)
+        return fitted, dict(description["settings"])
+
+
+def _check_consistency(fitted: Fitted) -> None:
+    """Parts that disagree would fail at the first query, or give it another class's name."""
+    support, learner = fitted.support, fitted.featurizer.learner
+    classes, labels = numbered(support.names)
+    side, kept = learner.preprocessing.image_size, fitted.featurizer.depends_on_support
+    check_number("factor", fitted.decision.factor, 1e-12)
+    check_number("max_distance", fitted.report.max_distance, 0, 2)
+    str(fitted.report)  # Uses each of its fields.
+    logits, distances = fitted.decision.logits_and_distances(support.features[:1])
+    agree = (
+        list(fitted.report.shots) == list(zip(classes, np.bincount(labels), strict=True))
+        and support.features.shape == (len(labels), learner.feature_size)
+        and [each.shape for each in support.pixels] == [(side, side, 3)] * (len(labels) * kept)
+        and _specs(support.condition) == _specs(fitted.featurizer.blank_condition())
+        and logits.shape == distances.shape == (1, len(classes))
+    )
+    if not agree:
+        raise ValueError("its classes, examples and arrays do not agree")
+
+
+def _specs(nest: Any) -> list[tf.TensorSpec]:
+    return [tf.TensorSpec(leaf.shape, leaf.dtype) for leaf in tf.nest.flatten(nest)]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from scone_tf import console
 from scone_tf.console import log
-from scone_tf.data import intake
+from scone_tf.data import listing
 from scone_tf.errors import InputError
 
 _LAYOUT = "Put each class's images in a folder of its own, as in examples/cat/1.jpg."
@@ -16,10 +16,10 @@ def class_folders(root: Path, least_classes: int = 2) -> dict[str, list[Path]]:
     """The name of each folder in `root`, and the files below it."""
     if not root.is_dir():
         raise InputError(f"{root} {'is a file' if root.exists() else 'does not exist'}. {_LAYOUT}")
-    names = sorted(name for name in os.listdir(root) if not intake.is_litter(name))
+    names = sorted(name for name in os.listdir(root) if not listing.is_litter(name))
     above = frozenset([root.resolve()])
     found = {
-        name: intake.list_files(root / name, above) for name in names if (root / name).is_dir()
+        name: listing.list_files(root / name, above) for name in names if (root / name).is_dir()
     }
     if len(found) < least_classes:
         raise InputError(
@@ -35,7 +35,7 @@ def class_folders(root: Path, least_classes: int = 2) -> dict[str, list[Path]]:
 def examples(root: Path, least_classes: int) -> tuple[list[Path], list[str]]:
     """The files below the class folders of `root`, and each one's class."""
     found = class_folders(root, least_classes)
-    if loose := sorted(n for n in os.listdir(root) if n not in found and not intake.is_litter(n)):
+    if loose := sorted(n for n in os.listdir(root) if n not in found and not listing.is_litter(n)):
         log.warning(
             "Files outside the class folders are left out: %s.",
             console.printable(console.some(loose)),
@@ -51,7 +51,7 @@ def queries(path: Path, ignored: Iterable[Path] = ()) -> list[str]:
     skipped = {file.name: file.resolve() for file in ignored}
     found = sorted(
         str(file)
-        for file in (intake.list_files(path) if path.is_dir() else [path])
+        for file in (listing.list_files(path) if path.is_dir() else [path])
         if file.name not in skipped or file.resolve() != skipped[file.name]
     )
     if not found:

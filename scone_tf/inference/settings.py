@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from scone_tf import files
-from scone_tf.errors import InputError, check_choice, check_number
+from scone_tf.errors import BadSetting, InputError, check_choice, check_number
 
 DEFAULT_MODEL = "hf://facebook/dinov2-small"
 HEADS = ("auto", "means", "logistic", "model")
@@ -16,7 +16,7 @@ _SAVED_MODEL = {"saved_model.pb", "fingerprint.pb", "variables", "assets"}
 
 def check(model: Any, head: Any, pooling: Any, unknown: Any, max_distance: Any) -> None:
     if not isinstance(model, str | os.PathLike) or not model:
-        raise InputError(f"`model` is {model!r}. Give a path, or an address like {DEFAULT_MODEL}.")
+        raise BadSetting(f"`model` is {model!r}. Give a path, or an address like {DEFAULT_MODEL}.")
     check_choice("head", head, HEADS)
     check_choice("pooling", pooling, POOLINGS)
     check_choice("unknown", unknown, (False, True))

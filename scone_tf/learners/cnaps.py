@@ -5,7 +5,7 @@ from keras import ops
 
 from scone_tf import parts
 from scone_tf.episode import Episode, Tensor
-from scone_tf.errors import InputError, check_choice, check_integer, check_number
+from scone_tf.errors import BadSetting, check_choice, check_integer, check_number
 from scone_tf.heads.base import Head
 from scone_tf.heads.generated import GeneratedHead
 from scone_tf.heads.mahalanobis import MahalanobisHead
@@ -57,12 +57,12 @@ class Cnaps(EpisodicLearner):
     ) -> None:
         super().__init__(weight_decay)
         check_choice("statistics", statistics, ("frozen", "task"))
-        check_integer("encoder_width", encoder_width)
+        check_integer("encoder_width", encoder_width, 1, 1024)
         check_number("gate_penalty", gate_penalty)
         self.head = head or GeneratedHead()
         check_head(self.head)
         if self.head.fitting_episodes:
-            raise InputError(f"{self.head.title} needs a MetricLearner. Use another head.")
+            raise BadSetting(f"{self.head.title} needs a MetricLearner. Use another head.")
         self.statistics, self.encoder_width = statistics, encoder_width
         self.gate_penalty = gate_penalty
 

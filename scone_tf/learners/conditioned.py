@@ -6,7 +6,7 @@ import keras
 import numpy as np
 
 from scone_tf.episode import Tensor
-from scone_tf.errors import InputError, check_choice, check_number
+from scone_tf.errors import BadSetting, check_choice, check_number
 from scone_tf.learners.base import EpisodicLearner, Objective
 from scone_tf.nn.conditioning import ShotConditioning
 from scone_tf.nn.context import Moments, Rows
@@ -48,7 +48,7 @@ class ConditionedLearner(EpisodicLearner):
         check_choice("penalised_rows", penalised_rows, ("all", "mixed"))
         self.conditioning = conditioning or ShotConditioning()
         if not isinstance(self.conditioning, ShotConditioning):
-            raise InputError(
+            raise BadSetting(
                 "`conditioning` takes an object, such as @ShotConditioning(). Mind the parentheses."
             )
         self.statistics, self.train_only = statistics, train_only

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from scone_tf import parts
 from scone_tf.episode import Episode, Tensor
-from scone_tf.errors import InputError, check_choice, check_integer, check_number
+from scone_tf.errors import BadSetting, check_choice, check_integer, check_number
 from scone_tf.heads.base import cross_entropy, shots_of
 from scone_tf.learners.base import Objective, classification_objective
 from scone_tf.learners.conditioned import ConditionedLearner
@@ -60,11 +60,11 @@ class GradientLearner(ConditionedLearner):
         super().__init__(
             conditioning, statistics, train_only, weight_decay, film_penalty, penalised_rows
         )
-        check_integer("inner_steps", inner_steps, 0)
+        check_integer("inner_steps", inner_steps, 0, 200)
         check_number("inner_rate", inner_rate)
         check_choice("first_order", first_order, (True, False))
         if statistics == "running_joint":
-            raise InputError("Inner steps see no queries. Use statistics = 'running'.")
+            raise BadSetting("Inner steps see no queries. Use statistics = 'running'.")
         self.inner_steps, self.inner_rate, self.first_order = inner_steps, inner_rate, first_order
 
     def first_head(self, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -143,7 +143,7 @@ class Maml(GradientLearner):
             inner_steps, inner_rate, first_order, conditioning, statistics, train_only,
             weight_decay, film_penalty, penalised_rows,
         )  # fmt: skip
-        check_integer("way", way, 2)
+        check_integer("way", way, 2, 10_000)
         self.way = way
 
     @property

@@ -11,7 +11,7 @@ from keras import ops
 
 from scone_tf import parts
 from scone_tf.episode import Episode, Tensor
-from scone_tf.errors import InputError
+from scone_tf.errors import BadSetting
 from scone_tf.heads.base import Head, shots_of
 from scone_tf.heads.centroid import EuclideanHead
 from scone_tf.learners.base import Objective, classification_objective
@@ -32,7 +32,7 @@ class Adapted(NamedTuple):
 
 def check_head(head: Any) -> None:
     if not isinstance(head, Head):
-        raise InputError("`head` takes an object, such as @CosineHead(). Mind the parentheses.")
+        raise BadSetting("`head` takes an object, such as @CosineHead(). Mind the parentheses.")
 
 
 @parts.register

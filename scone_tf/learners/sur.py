@@ -52,6 +52,8 @@ class SurLearner(EpisodicLearner):
         check_integer("batch_size", batch_size, 2)
         self.batch_size: int = batch_size
         self.class_counts = tuple(class_counts)
+        for count in self.class_counts:
+            check_integer("class_counts", count, 1, 100_000)
         self.head = SelectionHead(1 + len(self.class_counts))
 
     @property

@@ -7,10 +7,10 @@ import numpy as np
 from keras import ops
 
 from scone_tf.episode import Tensor
-from scone_tf.errors import InputError, check_choice, check_integer, check_number
+from scone_tf.errors import BadSetting, check_choice, check_integer, check_number
 from scone_tf.nn.module import DERIVED, Module
 from scone_tf.parts import register
-from scone_tf.smoothing import log_shot_kernel, smoothing_kernel
+from scone_tf.smoothing import MAX_ROWS, log_shot_kernel, smoothing_kernel
 
 
 @register
@@ -34,11 +34,10 @@ class ShotConditioning(Module):
         decay: str = "squaring",
     ) -> None:
         super().__init__("conditioning")
-        check_integer("max_shot", max_shot)
-        check_number("max_shot", max_shot, 1, 2000)
+        check_integer("max_shot", max_shot, 1, MAX_ROWS)
         check_choice("decay", decay, ("squaring", "geometric"))
         if not isinstance(eval_candidates, tuple | list):
-            raise InputError(f"`eval_candidates` is {eval_candidates!r}. Give a list of numbers.")
+            raise BadSetting(f"`eval_candidates` is {eval_candidates!r}. Give a list of numbers.")
         self.max_shot, self.smoothing, self.decay = max_shot, smoothing, decay
         self.eval_smoothing = smoothing if eval_smoothing is None else eval_smoothing
         self.eval_candidates = tuple(eval_candidates)
@@ -95,8 +94,7 @@ class LogShotConditioning(ShotConditioning):
 
     def __init__(self, max_shot: int = 1, knots: int = 3, shared: float = 0.5) -> None:
         super().__init__(max_shot)
-        check_integer("knots", knots, 2)
-        check_number("knots", knots, 2, 2000)
+        check_integer("knots", knots, 2, MAX_ROWS)
         check_number("shared", shared, 0, 1)
         self.knots, self.shared = knots, shared
 

@@ -4,10 +4,11 @@ import numpy as np
 import tensorflow as tf
 
 from scone_tf.episode import Tensor
-from scone_tf.errors import InputError, check_choice, check_integer
+from scone_tf.errors import BadSetting, check_choice, check_integer
 from scone_tf.nn.backbone import Backbone
 from scone_tf.nn.context import Context
 from scone_tf.nn.conv import ConvNorm
+from scone_tf.nn.module import MAX_WIDTH
 from scone_tf.parts import register
 
 
@@ -29,7 +30,7 @@ class Conv4(Backbone):
 
     def __init__(self, width: int = 64, pooling: str = "flatten") -> None:
         super().__init__()
-        check_integer("width", width)
+        check_integer("width", width, 1, MAX_WIDTH)
         check_choice("pooling", pooling, ("flatten", "max"))
         self.width, self.pooling = width, pooling
         self.units = [ConvNorm(f"conv{i + 1}", width if i else 3, width, 3) for i in range(4)]
@@ -40,7 +41,7 @@ class Conv4(Backbone):
 
     def feature_size(self, image_size: int) -> int:
         if image_size < 16:
-            raise InputError(
+            raise BadSetting(
                 f"Conv4 pools {image_size} px away. Use an `image_size` of 16 or more."
             )
         return self.width * (1 if self.pooling == "max" else (image_size // 16) ** 2)

@@ -1,6 +1,8 @@
 """The base of our Keras layers, and their weights by name."""
 
-from collections.abc import Mapping
+import contextlib
+import contextvars
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import keras
@@ -9,6 +11,16 @@ import numpy as np
 from scone_tf.errors import InputError
 
 DERIVED = "derived_"  # Weights with this prefix follow from a part's settings, and are not saved.
+MAX_WIDTH = 8192
+_stored: contextvars.ContextVar[tuple[Mapping[str, np.ndarray], object] | None] = (
+    contextvars.ContextVar("stored", default=None)
+)
+
+if keras.backend.backend() != "tensorflow":
+    raise InputError(
+        f"Keras was imported with the backend {keras.backend.backend()!r}, but scone_tf needs "
+        "TensorFlow. Set KERAS_BACKEND=tensorflow."
+    )
 
 
 class Module(keras.layers.Layer):
@@ -24,6 +36,8 @@ class Module(keras.layers.Layer):
 
     def new_weight(self, name: str, value: Any, trainable: bool = True) -> keras.Variable:
         value = np.asarray(value, np.float32)
+        if (stored := _stored.get()) and not name.startswith(DERIVED):
+            _check_shape(f"{self.name}/{name}", value.shape, *stored)
         return self.add_weight(
             name=name,
             shape=value.shape,
@@ -47,14 +61,29 @@ def snapshot(variables: Mapping[str, Any]) -> dict[str, np.ndarray]:
 
 def assign(variables: Mapping[str, Any], arrays: Mapping[str, np.ndarray], origin: object) -> None:
     """Assigns every variable, or none if the names or shapes of `arrays` differ at all."""
-    shapes = {name: tuple(variable.shape) for name, variable in variables.items()}
-    found = {name: array.shape for name, array in arrays.items()}
-    for name in sorted(shapes.keys() | found.keys()):
-        if shapes.get(name) != found.get(name):
-            raise InputError(
-                f"The weights of {origin} do not fit the model: {name} has shape "
-                f"{found.get(name, 'none')}, where the model needs {shapes.get(name, 'none')}. "
-                "Use weights of the same architecture and `max_shot`."
-            )
+    for name in sorted(variables.keys() | arrays.keys()):
+        _check_shape(
+            name, tuple(variables[name].shape) if name in variables else None, arrays, origin
+        )
     for name, variable in variables.items():
         variable.assign(arrays[name])
+
+
+@contextlib.contextmanager
+def expecting(arrays: Mapping[str, np.ndarray], origin: object) -> Iterator[None]:
+    """Refuses the first new weight that `arrays` lack: a small file must not fill the memory."""
+    token = _stored.set((arrays, origin))
+    try:
+        yield
+    finally:
+        _stored.reset(token)
+
+
+def _check_shape(
+    name: str, needed: tuple[int, ...] | None, arrays: Mapping[str, np.ndarray], origin: object
+) -> None:
+    if (found := arrays[name].shape if name in arrays else None) != needed:
+        raise InputError(
+            f"The weights of {origin} do not fit the model: {name} has shape {found}, where the "
+            f"model needs {needed}. Use weights of the same architecture and conditioning."
+        )

@@ -13,7 +13,7 @@ from scone_tf.nn.backbone import Backbone
 from scone_tf.nn.context import Context
 from scone_tf.nn.conv import ConvNorm, pad_equally
 from scone_tf.nn.film import Film
-from scone_tf.nn.module import Module
+from scone_tf.nn.module import MAX_WIDTH, Module
 from scone_tf.parts import register
 
 _BLOCKS = {
@@ -56,7 +56,7 @@ class ResNet(Backbone):
         super().__init__()
         check_choice("depth", depth, _BLOCKS)
         check_choice("layout", layout, ("torchvision", "meta_dataset"))
-        check_integer("width", width)
+        check_integer("width", width, 1, MAX_WIDTH)
         self.depth, self.layout, self.width = depth, layout, width
         upstream = layout == "meta_dataset"
         unit = functools.partial(ConvNorm, stddev=0.1 if upstream else None)

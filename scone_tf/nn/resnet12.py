@@ -4,11 +4,12 @@ import numpy as np
 import tensorflow as tf
 
 from scone_tf.episode import Tensor
-from scone_tf.errors import InputError, check_integer
+from scone_tf.errors import BadSetting, check_integer
 from scone_tf.nn.backbone import Backbone
 from scone_tf.nn.context import Context
 from scone_tf.nn.conv import ConvNorm
 from scone_tf.nn.film import Film
+from scone_tf.nn.module import MAX_WIDTH
 from scone_tf.nn.resnet import ResidualBlock
 from scone_tf.parts import register
 
@@ -22,7 +23,7 @@ class ResNet12(Backbone):
 
     def __init__(self, width: int = 64) -> None:
         super().__init__()
-        check_integer("width", width)
+        check_integer("width", width, 1, MAX_WIDTH)
         self.width = width
         blocks, inputs = [], 3
         for stage in range(4):
@@ -42,7 +43,7 @@ class ResNet12(Backbone):
 
     def feature_size(self, image_size: int) -> int:
         if image_size < 16:
-            raise InputError(
+            raise BadSetting(
                 f"ResNet-12 pools {image_size} px away. Use an `image_size` of 16 or more."
             )
         return 8 * self.width

@@ -7,11 +7,11 @@ import numpy as np
 import tensorflow as tf
 
 from scone_tf.episode import Tensor
-from scone_tf.errors import InputError, check_choice, check_integer, check_number
+from scone_tf.errors import BadSetting, check_choice, check_integer, check_number
 from scone_tf.nn.backbone import Backbone
 from scone_tf.nn.context import Context
 from scone_tf.nn.film import Film
-from scone_tf.nn.module import Module
+from scone_tf.nn.module import MAX_WIDTH, Module
 from scone_tf.parts import register
 
 
@@ -157,14 +157,16 @@ class ViT(Backbone):
         self.width, self.depth, self.heads, self.hidden = width, depth, heads, hidden
         self.patch_size, self.grid, self.registers = patch_size, grid, registers
         self.gated, self.epsilon, self.patch_weight = gated, epsilon, patch_weight
-        for name in ("width", "depth", "heads", "hidden", "patch_size", "grid"):
-            check_integer(name, getattr(self, name))
-        check_integer("registers", registers, 0)
+        check_integer("width", width, 1, MAX_WIDTH)
+        check_integer("hidden", hidden, 1, 4 * MAX_WIDTH)
+        for name in ("depth", "heads", "patch_size", "grid"):
+            check_integer(name, getattr(self, name), 1, 256)
+        check_integer("registers", registers, 0, 256)
         check_choice("gated", gated, (True, False))
         check_number("epsilon", epsilon)
         check_number("patch_weight", patch_weight)
         if width % heads:
-            raise InputError(f"`width` is {width}. Use a multiple of the {heads} heads.")
+            raise BadSetting(f"`width` is {width}. Use a multiple of the {heads} heads.")
         self.patches = _Dense("patches", 3 * patch_size**2, width)
         self.blocks = [
             _Block(f"block{i}", width, heads, hidden, gated, epsilon) for i in range(depth)
@@ -181,7 +183,7 @@ class ViT(Backbone):
 
     def feature_size(self, image_size: int) -> int:
         if image_size < self.patch_size:
-            raise InputError(
+            raise BadSetting(
                 f"{image_size} px hold no patch. Use an `image_size` of {self.patch_size} or more."
             )
         return self.width

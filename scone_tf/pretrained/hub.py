@@ -86,12 +86,18 @@ class _Remote(Repository):
             raise InputError(
                 f"{self.name} is gated. Accept its terms on the hub, and set $HF_TOKEN."
             ) from None
-        except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, ValueError):
+        except (
+            errors.RepositoryNotFoundError,
+            errors.RevisionNotFoundError,
+            errors.HFValidationError,
+        ):
             raise InputError(
                 f"The hub has no {self.name}. Check the spelling; for a private model, set "
                 "$HF_TOKEN."
             ) from None
-        except (errors.LocalEntryNotFoundError, errors.HTTPError, errors.XetDownloadError) as error:
+        except (OSError, errors.HTTPError, errors.XetDownloadError) as error:
+            if getattr(error, "errno", None):  # Of the cache's disk, and not of the connection.
+                raise
             cause = str(error.__cause__ or error).strip().partition("\n")[0]
             raise InputError(
                 f"Cannot download {name} of {self.name} ({cause}). Check the name and the "

@@ -32,6 +32,8 @@ def attach(
     """Gives `learner` a backbone whose weights are `arrays`, under our names."""
     if not all(np.isfinite(array).all() for array in arrays.values()):
         raise InputError(f"The weights of {name} are not all finite. Restore them, or use others.")
+    with module.expecting(arrays, name):
+        backbone.create_weights(learner.film_rows, np.random.default_rng(0))
     learner.attach(backbone, preprocessing)
     module.assign(module.named_weights(backbone), arrays, name)
     return learner

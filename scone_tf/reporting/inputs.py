@@ -162,10 +162,7 @@ def read(paths: Sequence[Path]) -> Inputs:
     for path in itertools.chain.from_iterable(map(_files, paths)):
         content = files.read_versioned(path, FORMAT)
         with files.fields_of(path):
-            try:
-                results += [_result(row, path) for row in content["results"]]
-            except InputError as error:  # About a setting, as if the user had just given it.
-                raise ValueError(str(error).partition(". ")[0]) from None
+            results += [_result(row, path) for row in content["results"]]
         told = ("title", "reference", "published")
         about |= {key: str(content[key]) for key in told if content.get(key)}
     if not results:

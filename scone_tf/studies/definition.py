@@ -127,10 +127,9 @@ def _check_references(methods: Sequence[Method], path: Path) -> None:
 
 
 def read(path: Path) -> Study:
+    data = files.read_bytes(path, _MAX_BYTES)
     try:
-        if path.stat().st_size > _MAX_BYTES:
-            raise ValueError("it is larger than 1 MiB")
-        content = tomllib.loads(path.read_text("utf-8-sig"))
+        content = tomllib.loads(data.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise InputError(f"Cannot parse {path} as TOML: {error}. Correct it.") from None
     files.check_format(path, content.pop("format", FORMAT), FORMAT)
@@ -139,9 +138,9 @@ def read(path: Path) -> Study:
         tables = enumerate(content.pop("methods"), 1)
         methods = [m for n, table in tables for m in _methods(table, f"{path}, method {n}")]
         study = Study(content.pop("title"), path.parent, methods, content.pop("configs"), **content)
+        check_choice("published", study.published, (None, *PUBLISHED))
+        check_choice("reference", study.reference, (None, *(m.name for m in methods if m.shown)))
     _check_references(methods, path)
-    check_choice("published", study.published, (None, *PUBLISHED))
-    check_choice("reference", study.reference, (None, *(m.name for m in methods if m.shown)))
     if not any(method.shown for method in methods) or min(study.seeds, default=-1) < 0:
         raise InputError(f"{path} needs a method that is shown, and seeds from 0 up. Add them.")
     return study

@@ -89,10 +89,7 @@ class StudyFolder:
             return False
         configured = self.arguments(run, parents).load()
         new = Manifest(dict(configured.settings), configured.recipe.steps)
-        try:
-            check_continues(run_dir.path, old, new)
-        except InputError as error:
-            raise InputError(str(error).replace("--run_dir", "--output")) from None
+        check_continues(run_dir.path, old, new, "--output")
         return run_dir.has_finished(old, new)
 
     def rows(self, run: Run) -> list[Row] | None:

@@ -1,6 +1,6 @@
 """Saves and restores a stage's state, and keeps only the checkpoints that can still be needed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from scone_tf import files, tensor_file
@@ -8,7 +8,7 @@ from scone_tf.console import log
 from scone_tf.errors import InputError
 from scone_tf.nn import module
 from scone_tf.run_dir import StageDir
-from scone_tf.training.selection import best_step
+from scone_tf.training.selection import best_step, ranking
 
 
 class Checkpoints:
@@ -28,6 +28,7 @@ class Checkpoints:
     ) -> None:
         self._folder, self._variables, self._writes = folder, variables, writes
         self._validate_every, self._curve_smoothing = validate_every, curve_smoothing
+        self._damaged: set[int] = set()
 
     def save(self, step: int, curve: Mapping[int, float]) -> None:
         if not self._writes:
@@ -35,9 +36,11 @@ class Checkpoints:
         progress = {"step": step, "curve": sorted(curve.items())}
         self._folder.write_checkpoint(step, module.snapshot(self._variables), progress)
         steps = [saved for saved in self._folder.checkpoint_steps() if saved <= step]
-        needed = set(steps[-2:])
+        self._damaged.discard(step)
+        newest_two = [saved for saved in steps if saved not in self._damaged][-2:]
+        needed = set(newest_two)
         if self._curve_smoothing is not None:
-            for newest in steps[-2:]:
+            for newest in newest_two:
                 if regular := self.regular({s: value for s, value in curve.items() if s <= newest}):
                     needed.add(best_step(regular, self._curve_smoothing))
         for saved in set(steps) - needed:
@@ -58,14 +61,23 @@ class Checkpoints:
     def restore_newest(self) -> tuple[int, dict[int, float]] | None:
         """Loads the newest checkpoint that is whole, and returns its step and curve."""
         steps = self._folder.checkpoint_steps()
-        for step in reversed(steps):
+        return self._restore_first(steps[::-1], "an earlier one") if steps else None
+
+    def restore_best(self, curve: Mapping[int, float]) -> int:
+        """Loads the curve's peak, or if that is lost the best that is left. Returns its step."""
+        kept, ranked = self._folder.checkpoint_steps(), ranking(curve, self._curve_smoothing or 0)
+        if ranked[0] not in kept:
+            log.warning("%s is missing; trying the next best.", self._folder.checkpoint(ranked[0]))
+        return self._restore_first([step for step in ranked if step in kept], "the next best")[0]
+
+    def _restore_first(self, steps: Sequence[int], other: str) -> tuple[int, dict[int, float]]:
+        for step in steps:
             try:
                 return step, self.restore(step)
             except tensor_file.DamagedFile:
-                log.warning("%s is damaged; trying an earlier one.", self._folder.checkpoint(step))
-        if steps:
-            raise InputError(
-                f"Every checkpoint in {self._folder.path} is damaged. Restore one, or delete that "
-                "folder to train this stage again."
-            )
-        return None
+                log.warning("%s is damaged; trying %s.", self._folder.checkpoint(step), other)
+                self._damaged.add(step)
+        raise InputError(
+            f"Every checkpoint in {self._folder.path} is damaged. Restore one, or delete that "
+            "folder to train this stage again."
+        )

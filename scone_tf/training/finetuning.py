@@ -6,6 +6,7 @@ from typing import Any
 from scone_tf import console, model_store, parts
 from scone_tf.console import log
 from scone_tf.data import pipeline
+from scone_tf.data.examples import iterate
 from scone_tf.episode import Episode
 from scone_tf.errors import InputError
 from scone_tf.learners.base import EpisodicLearner
@@ -14,7 +15,6 @@ from scone_tf.nn import module
 from scone_tf.training.difficulty import Weighting
 from scone_tf.training.memory import fit_to_memory
 from scone_tf.training.monitor import film_drift
-from scone_tf.training.selection import best_step
 from scone_tf.training.stages import Stages
 from scone_tf.training.step import Step
 from scone_tf.training.validation import Validation
@@ -101,7 +101,7 @@ def _train(
             log.warning("All steps fall in the warm-up. Lower `DifficultySampling.warmup_steps`.")
 
     def begin() -> None:
-        learner.calibrate(pipeline.iterate(first))
+        learner.calibrate(iterate(first))
         if sampling and weighting and judge:
             count = sampling.offline_episodes
             weighting.estimate(_shown(data(pipeline.counter(0, count)), "Difficulties", count))
@@ -119,19 +119,18 @@ def _train(
         validate_at_start=True,
         begin=begin,
     )
-    if isinstance(example := next(pipeline.iterate(first)), Episode):
+    if isinstance(example := next(iterate(first)), Episode):
         trainer.monitor.episode(example)
     curve = trainer.run()
 
     replicas.sum_over_workers()  # The chief has written the last checkpoint.
-    step = best_step(curve, stage.curve_smoothing)
-    trainer.checkpoints.restore(step)
+    step = trainer.checkpoints.restore_best(curve)
     log.info("Chose step %d, with a validation accuracy of %.2f.", step, curve[step])
     return step, curve
 
 
 def _shown(episodes: Any, title: str, count: int) -> Any:
-    iterable = pipeline.iterate(episodes)
+    iterable = iterate(episodes)
     return console.progress(title, count, "episode", iterable=iterable, leave=False)
 
 

@@ -10,7 +10,7 @@ _STEPS = {"pretrain_steps", "finetune_steps", "Pretraining.steps", "Finetuning.s
 _FREE = {f"Hardware.{name}" for name in ("memory_gib", "chunk_size", "image_cache_gib", "xla")}
 
 
-def check_continues(folder: Path, old: Manifest, new: Manifest) -> None:
+def check_continues(folder: Path, old: Manifest, new: Manifest, flag: str = "--run_dir") -> None:
     """Raises, with the differences, unless `new` is `old` with as many steps or more."""
     # A name on one side only belongs to a part that differs, or to another release's defaults.
     names = sorted(old.settings.keys() & new.settings.keys() - _STEPS - _FREE)
@@ -33,5 +33,5 @@ def check_continues(folder: Path, old: Manifest, new: Manifest) -> None:
         raise InputError(
             f"{folder} holds a run with another configuration:\n  "
             + "\n  ".join(changes)
-            + "\nUndo the changes to continue that run, or choose a new --run_dir."
+            + f"\nUndo the changes to continue that run, or choose a new {flag}."
         )

@@ -12,9 +12,13 @@ def smooth(values: Sequence[float], weight: float) -> list[float]:
     return smoothed
 
 
-def best_step(curve: Mapping[int, float], weight: float) -> int:
-    """The step at the peak of the smoothed curve; the earliest, if there are several."""
+def ranking(curve: Mapping[int, float], weight: float) -> list[int]:
+    """The steps by the smoothed curve, the highest first; of equal ones, the earliest."""
     steps = sorted(curve)
-    smoothed = smooth([curve[step] for step in steps], weight)
-    peak = max(smoothed) - 1e-9  # Rounding must not turn a flat curve into a rising one.
-    return next(step for step, value in zip(steps, smoothed, strict=True) if value >= peak)
+    smoothed = dict(zip(steps, smooth([curve[step] for step in steps], weight), strict=True))
+    # Rounding errors must not turn a flat curve into a rising one.
+    return sorted(steps, key=lambda step: -round(smoothed[step], 9))
+
+
+def best_step(curve: Mapping[int, float], weight: float) -> int:
+    return ranking(curve, weight)[0]

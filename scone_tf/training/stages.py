@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from scone_tf import console, parts
 from scone_tf.data import pipeline
+from scone_tf.data.examples import iterate
 from scone_tf.learners.base import Learner
 from scone_tf.learners.classifier import Classifier
 from scone_tf.model_store import Model
@@ -64,7 +65,7 @@ class Stages:
             measure = tf.function(classifier.measure_statistics, signature, autograph=False)
             measured = []
             with console.progress("Batch-norm statistics", batches, "batch", leave=False) as bar:
-                for batch in pipeline.iterate(dataset):
+                for batch in iterate(dataset):
                     measured.append([value.numpy() for value in measure(batch.images)])
                     bar.update()
             for variable, values in zip(variables, zip(*measured, strict=True), strict=True):

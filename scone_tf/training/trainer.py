@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from scone_tf import interrupts
 from scone_tf.console import log
-from scone_tf.data import pipeline
+from scone_tf.data.examples import iterate
 from scone_tf.errors import InputError
 from scone_tf.replicas import Replicas
 from scone_tf.training.checkpoints import Checkpoints
@@ -53,7 +53,7 @@ class Trainer:
         self._resume()
         dataset = self.replicas.feed(self.data, self._done * self.per_update)
         self.step.prepare(dataset.element_spec)
-        elements = pipeline.iterate(dataset)
+        elements = iterate(dataset)
         with self.monitor.running(self.title, self._done, self.stage.steps):
             try:
                 self._loop(elements)

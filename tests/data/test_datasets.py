@@ -169,7 +169,10 @@ def test_a_run_augments_in_training_only(glyph_records, tmp_path, monkeypatch):
 def test_damage_met_while_reading_is_an_input_error(tmp_path, normalize):
     flip_byte(write_source(tmp_path / "flipped", [4, 4]) / "1.tfrecords", -30)
     write_source(tmp_path / "text", [4, 4], image=lambda *_: b"no picture")
-    for source, cause in (("flipped", "1.tfrecords is damaged at record 3"), ("text", "verify")):
+    for source, cause in (
+        ("flipped", "1.tfrecords is damaged at record 3"),
+        ("text", "no whole JPEG"),
+    ):
         with pytest.raises(data.InputError, match=cause):
             take(tmp_path, source, 1, FIXED, "train", normalize=normalize)
 

@@ -2,6 +2,7 @@ import os
 import struct
 import subprocess
 import sys
+import warnings
 import zlib
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from scone_tf.data import intake
+from scone_tf.data import intake, listing
 from tests.data.helpers import decoded, difference, encoded, noise, photo
 
 PHOTO = photo()
@@ -159,7 +160,7 @@ def test_listing_skips_litter_and_survives_circles_and_pipes(tmp_path):
         (tmp_path / name).touch()
     (tmp_path / "deep/circle").symlink_to(tmp_path)
     os.mkfifo(tmp_path / "pipe")
-    assert intake.list_files(tmp_path) == [tmp_path / name for name in ("b.jpg", "deep/a", "pipe")]
+    assert listing.list_files(tmp_path) == [tmp_path / name for name in ("b.jpg", "deep/a", "pipe")]
     with pytest.raises(intake.UnreadableImage, match="regular file"):
         intake.read_file(tmp_path / "pipe")
 
@@ -227,3 +228,13 @@ def test_bitmaps_equal_their_raw_bytes(real_data):
         assert difference(picture(data), over_white(rgba) if has_alpha else rgba[..., :3]) < 0.5
     drawing = picture((folder / "bw-deflate.tiff").read_bytes())
     assert set(np.unique(drawing)) == {0, 255} and drawing.mean() > 200  # Black lines on white.
+
+
+def test_overlapping_reads_leave_the_warning_filters_as_they_were():
+    before = list(warnings.filters)
+    first, second = (intake.opened(encoded(noise())) for _ in range(2))
+    for step in (first.__enter__, second.__enter__):  # As two threads may.
+        step()
+    for reading in (first, second):
+        reading.__exit__(None, None, None)
+    assert warnings.filters == before

@@ -206,3 +206,12 @@ def test_batches_are_uniform_over_the_splits_images():
 def test_sources_are_drawn_by_their_weights():
     counts = np.bincount([draw_source(0, "train", number, [2, 1, 1]) for number in range(800)])
     assert scipy.stats.chisquare(counts, [400, 200, 200]).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("power", [1, 0.5])
+def test_shots_of_a_range_follow_their_power(power):
+    config, rng = EpisodeConfig(5, (2, 9), shot_power=power), np.random.default_rng(0)
+    shots = [config.draw_counts(np.full(5, 30), rng)[0][0] for _ in range(4000)]
+    expected = np.array([1 / shot**power for shot in range(2, 10)])
+    found = np.bincount(shots, minlength=10)[2:] / len(shots)
+    np.testing.assert_allclose(found, expected / expected.sum(), atol=0.02)

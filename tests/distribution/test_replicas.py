@@ -7,6 +7,7 @@ import time
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from scone_tf.errors import InputError
 from scone_tf.replicas import Replicas
@@ -67,7 +68,12 @@ def test_a_killed_worker_ends_the_other_and_the_job_resumes(glyph_records, tmp_p
     assert min(rows[-1]["episode_accuracies"]) > 0
 
 
-def test_a_bad_tf_config_is_refused(monkeypatch):
-    monkeypatch.setenv("TF_CONFIG", "{cluster")
+@pytest.mark.parametrize(
+    "task", [None, {}, {"type": "worker", "index": 2}, {"type": "evaluator", "index": 0}]
+)
+def test_a_bad_tf_config_is_refused(monkeypatch, task):
+    monkeypatch.setattr(tf.distribute, "MultiWorkerMirroredStrategy", None)  # Nothing may connect.
+    settings = {"cluster": {"worker": ["localhost:0"] * 2}, "task": task}
+    monkeypatch.setenv("TF_CONFIG", "{cluster" if task is None else json.dumps(settings))
     with pytest.raises(InputError, match="TF_CONFIG"):
         Replicas()

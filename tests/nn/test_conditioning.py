@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from scone_tf.errors import InputError
-from scone_tf.nn.conditioning import ShotConditioning
+from scone_tf.nn.conditioning import LogShotConditioning, ShotConditioning
 from tests.oracles import algorithm_1
 
 
@@ -65,3 +65,19 @@ def test_episodes_with_one_key_have_the_same_rows(first, second):
 def test_bad_settings_are_named(settings):
     with pytest.raises(InputError, match=next(iter(settings))):
         ShotConditioning(**settings)
+
+
+@hypothesis.given(st.lists(st.integers(1, 60), min_size=1, max_size=5), st.integers(2, 6))
+def test_log_shot_rows_interpolate_between_their_knots(shots, knots):
+    conditioning = LogShotConditioning(40, knots, shared=0.25)
+    conditioning.create_weights()
+    table = np.random.default_rng(0).normal(size=1 + knots)
+    own = np.interp(np.log(shots), np.log(np.geomspace(1, 40, knots)), table[1:]).mean()
+    mixed = conditioning(np.array(shots)).numpy() @ table
+    assert mixed == pytest.approx(0.25 * table[0] + 0.75 * own, abs=1e-5)
+
+
+def test_log_shot_conditioning_of_one_shot_is_plain_normalisation():
+    conditioning = LogShotConditioning(1)
+    conditioning.create_weights()
+    assert (conditioning.rows, conditioning(np.array([7, 1])).numpy().tolist()) == (1, [1])

@@ -32,6 +32,8 @@ class Hub(http.server.BaseHTTPRequestHandler):
         folder, content = self.server.root / repository, b""
         if repository == "us/gated":
             status, error = 403, "GatedRepo"
+        elif repository == "us/refused":
+            status, error = 400, ""
         elif not folder.is_dir():
             status, error = 404, "RepoNotFound"
         elif revision not in ("main", COMMIT):
@@ -40,6 +42,8 @@ class Hub(http.server.BaseHTTPRequestHandler):
             status, error = 404, "EntryNotFound"
         else:
             status, error, content = 200, "", (folder / name).read_bytes()
+        if repository == "us/short" and self.command == "GET":
+            content = content[:-1]
         self.send_response(status)
         headers = {"X-Error-Code": error, "X-Repo-Commit": COMMIT, "Content-Length": len(content)}
         for key, value in (headers | {"ETag": hashlib.sha1(content).hexdigest()}).items():
@@ -59,6 +63,7 @@ def hub(tmp_path, monkeypatch):
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub)
     server.root, server.requests = tmp_path, []
     foreign.write_dinov2(tmp_path / "us" / "tiny")
+    shutil.copytree(tmp_path / "us" / "tiny", tmp_path / "us" / "short")
     address = f"http://127.0.0.1:{server.server_port}"
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     for name, value in {
@@ -93,6 +98,8 @@ def test_weights_are_downloaded_once_and_from_one_commit(hub, tmp_path):
         ("hf://us/tinny", "Check the spelling"),
         ("hf://us/tiny@v2", "Check the spelling"),
         ("hf://us/gated", "gated"),
+        ("hf://us/refused", "Cannot download"),
+        ("hf://us/short", "Cannot download"),
         ("hf://tiny", "not a model's address"),
         ("hf://us/../../tiny", "not a model's address"),
         ("timm/resnet18.a1_in1k", "write hf://timm/"),

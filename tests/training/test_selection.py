@@ -46,3 +46,20 @@ def test_a_damaged_checkpoint_gives_way_to_an_earlier_one(saved, caplog):
         folder.checkpoint(step).write_bytes(b"")
     with pytest.raises(InputError, match="Every checkpoint"):
         checkpoints.restore_newest()
+
+
+def test_a_damaged_checkpoint_does_not_count_among_the_two_that_are_kept(saved):
+    checkpoints, folder, _ = saved
+    folder.checkpoint(50).write_bytes(b"")
+    checkpoints.save(60, checkpoints.restore_newest()[1] | {60: 0})
+    assert folder.checkpoint_steps() == [10, 40, 60]
+
+
+@pytest.mark.parametrize("loss", ["damaged", "missing"])
+def test_a_lost_best_checkpoint_gives_way_to_the_best_that_is_left(saved, caplog, loss):
+    checkpoints, folder, variable = saved
+    curve = checkpoints.restore(50) | {40: 6}
+    assert checkpoints.restore_best(curve) == variable.numpy() == 10
+    folder.checkpoint(10).write_bytes(b"") if loss == "damaged" else folder.checkpoint(10).unlink()
+    assert checkpoints.restore_best(curve) == variable.numpy() == 40
+    assert f"00000010.safetensors is {loss}" in caplog.text

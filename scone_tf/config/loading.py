@@ -1,18 +1,15 @@
-"""Reads gin files into a `Recipe`. The only module that imports gin."""
+"""Builds a `Recipe` from bindings, and refuses those that would silently do nothing."""
 
-import dataclasses
-import importlib
 import inspect
-import io
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gin
-from gin import config_parser
 
 from scone_tf import learners, parts  # noqa: F401  (Importing the learners registers every part.)
+from scone_tf.config.finding import find_config
+from scone_tf.config.parsing import Binding, Reference, read_file, read_text, references
 from scone_tf.data.augmentation import Augmentation
 from scone_tf.data.episode_config import EpisodeConfig
 from scone_tf.errors import InputError, suggestion
@@ -29,88 +26,6 @@ _SETTINGS = (
 _configurables: dict[str, Any] = {}
 
 
-def config_folder() -> Path:
-    """The recipes that ship with the package, or the checkout's in an editable install."""
-    package = Path(__file__).parent
-    return package / "configs" if (package / "configs").is_dir() else package.parent / "gin"
-
-
-def find_config(name: str, beside: Path = Path(), kind: str = "gin file") -> Path:
-    """Looks beside the including file, in the working folder, then among our own recipes."""
-    path, ours = Path(name).expanduser(), config_folder()
-    for candidate in (beside / path, path, ours / path, ours / name.removeprefix("gin/")):
-        if candidate.is_file():
-            return candidate
-    pattern, depth = ("*.toml", 2) if kind == "study" else ("*.gin", 1)
-    known = [f"gin/{path.relative_to(ours)}" for path in sorted(ours.rglob(pattern))]
-    listed = ", ".join(name for name in known if name.count("/") == depth)
-    raise InputError(f"No {kind} {name!r}.{suggestion(name, known)} Ours are {listed}.")
-
-
-@dataclasses.dataclass(frozen=True)
-class _Reference:
-    """A macro (%name) or a configurable (@name) in a value that has not been bound yet."""
-
-    text: str
-
-    def __repr__(self) -> str:
-        return self.text
-
-
-class _AsText(config_parser.ParserDelegate):
-    def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> _Reference:
-        return _Reference(f"@{scoped_configurable_name}{'()' if evaluate else ''}")
-
-    def macro(self, macro_name: str) -> _Reference:
-        return _Reference(f"%{macro_name}")
-
-
-@dataclasses.dataclass(frozen=True)
-class _Binding:
-    name: str  # 'macro', 'Class.argument' or 'scope/Class.argument'.
-    value: Any
-    place: str
-    is_ours: bool
-
-
-def _bindings(
-    text: str, place: str, file: Path | None = None, depth: int = 0
-) -> Iterator[_Binding]:
-    """Parses gin text, following includes. Gin itself would resolve them by the working folder."""
-    try:
-        statements = list(config_parser.ConfigParser(io.StringIO(text), _AsText()))
-    except Exception as error:  # Gin lets the tokenizer's and the evaluator's errors through.
-        number = getattr(error, "lineno", None)
-        line = f", line {number}" if file and number else ""
-        cause = getattr(error, "msg", None) or str(error).splitlines()[0]
-        raise InputError(
-            f"Cannot parse {place}{line}: {cause} Write name = value, with quotes around text."
-        ) from None
-    ours = file is not None and file.resolve().is_relative_to(config_folder().resolve())
-    for statement in statements:
-        here = f"{place}, line {statement.location.line_num}" if file else place
-        if isinstance(statement, config_parser.IncludeStatement):
-            if depth > 20:
-                raise InputError(f"{here}: the includes form a circle. Remove one.")
-            included = find_config(statement.filename, file.parent if file else Path())
-            yield from _file_bindings(included, depth + 1)
-        elif isinstance(statement, config_parser.ImportStatement):
-            try:
-                importlib.import_module(statement.module)  # It may register parts.
-            except ImportError as error:
-                raise InputError(
-                    f"{here}: {error}. Install it, or add it to $PYTHONPATH."
-                ) from None
-        elif isinstance(statement, config_parser.BindingStatement):
-            scope = f"{statement.scope}/" if statement.scope else ""
-            argument = f".{statement.arg_name}" if statement.arg_name else ""
-            yield _Binding(scope + statement.selector + argument, statement.value, here, ours)
-
-
-def _file_bindings(path: Path, depth: int = 0) -> Iterator[_Binding]:
-    return _bindings(path.read_text("utf-8-sig", "replace"), str(path), path, depth)
-
-
 def _register() -> None:
     """Registers wrappers, so that the classes themselves stay free of gin's bindings."""
     for cls in (*_SETTINGS, *parts.REGISTRY.values()):
@@ -118,7 +33,7 @@ def _register() -> None:
             _configurables[cls.__name__] = gin.external_configurable(cls, module="scone_tf")
 
 
-def _bind(binding: _Binding, macros: set[str]) -> None:
+def _bind(binding: Binding, macros: set[str]) -> None:
     classes = {cls.__name__: cls for cls in (*_SETTINGS, *parts.REGISTRY.values())}
     known = [
         f"{name}.{arg}"
@@ -132,23 +47,15 @@ def _bind(binding: _Binding, macros: set[str]) -> None:
             f"{binding.place}: there is no setting {unscoped!r}.{hint}"
             " A run's config.gin lists the settings."
         )
-    for name in _references(binding.value):
+    for name in references(binding.value):
         choices = macros if name[0] == "%" else classes
         if (bare := name[1:].removesuffix("()").rpartition("/")[2]) not in choices:
             raise InputError(f"{binding.place}: {name} is not defined.{suggestion(bare, choices)}")
     gin.parse_config(f"{binding.name} = {binding.value!r}")
 
 
-def _references(value: Any) -> Iterator[str]:
-    if isinstance(value, _Reference):
-        yield value.text
-    elif isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _references(item)
-
-
 def _refuse_unused(
-    bindings: Mapping[str, _Binding], operative: Mapping[str, Any], voidable: set[str]
+    bindings: Mapping[str, Binding], operative: Mapping[str, Any], voidable: set[str]
 ) -> list[str]:
     """Gin accepts any macro and any scope, so a misspelt one would silently do nothing.
 
@@ -174,7 +81,7 @@ def _refuse_unused(
 
 def _as_text(value: Any, operative: Mapping[str, Any]) -> str:
     """A value with its macro resolved and tuples as lists, so that equal settings read alike."""
-    while isinstance(value, _Reference) and value.text[0] == "%":
+    while isinstance(value, Reference) and value.text[0] == "%":
         value = operative[value.text[1:]]
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e9:
         value = int(value)
@@ -185,17 +92,17 @@ def load(
     files: Sequence[str], bindings: Sequence[str] = (), overrides: Mapping[str, Any] | None = None
 ) -> Configured:
     """Builds the recipe that gin files, then bindings, then `Recipe` overrides describe."""
-    parsed = [binding for name in files for binding in _file_bindings(find_config(name))]
+    parsed = [binding for name in files for binding in read_file(find_config(name))]
     last_of_ours = max((i for i, binding in enumerate(parsed) if binding.is_ours), default=0)
     # A part of ours may replace the very head or learner that a user's recipe has set up.
     voidable = {b.name for b in parsed[:last_of_ours] if "." in b.name and "/" not in b.name}
-    parsed += [b for text in bindings for b in _bindings(text, f"--gin_bindings={text!r}")]
-    parsed += [_Binding(f"Recipe.{k}", v, f"--{k}", True) for k, v in (overrides or {}).items()]
+    parsed += [b for text in bindings for b in read_text(text, f"--gin_bindings={text!r}")]
+    parsed += [Binding(f"Recipe.{k}", v, f"--{k}", True) for k, v in (overrides or {}).items()]
     final = {binding.name: binding for binding in parsed}
     size = final.get("image_size")
     if size and not size.is_ours and "Recipe.init_from" in final:
         # The user's own size is meant even for weights that come with another.
-        own_size = _Binding("Recipe.init_image_size", _Reference("%image_size"), size.place, True)
+        own_size = Binding("Recipe.init_image_size", Reference("%image_size"), size.place, True)
         final.setdefault(own_size.name, own_size)
 
     gin.clear_config()
@@ -216,8 +123,8 @@ def load(
 
     imports = "".join(f"import {name}\n" for name in _extension_modules())
     text = imports + gin.operative_config_str(max_line_length=100)
-    operative = {binding.name: binding.value for binding in _bindings(text, "the configuration")}
-    voidable |= {name[1:] for binding in parsed for name in _references(binding.value)}
+    operative = {binding.name: binding.value for binding in read_text(text, "the configuration")}
+    voidable |= {name[1:] for binding in parsed for name in references(binding.value)}
     void = _refuse_unused(final, operative, voidable)
     settings = {name: _as_text(value, operative) for name, value in operative.items()}
     return Configured(recipe, text, settings, void)
