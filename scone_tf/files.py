@@ -135,13 +135,14 @@ def read_versioned(path: Path, supported: int, limit: int = MAX_TEXT_BYTES) -> d
 @contextlib.contextmanager
 def fields_of(path: Path, *more: type[Exception]) -> Iterator[None]:
     """Reports a missing or ill-typed field as damage to the file that it came from."""
+    faults = (*_FIELD_ERRORS, *more)
     try:
         yield
     except BadSetting as error:
         raise InputError(f"In {path}: {error}") from None
     except InputError:
         raise
-    except (*_FIELD_ERRORS, *more) as error:
+    except faults as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{path} is not valid: {cause}. Restore it or make it again.") from error
 

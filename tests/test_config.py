@@ -55,6 +55,15 @@ def test_train_shots_govern_training_and_validation(name, shots):
     assert recipe.train_config.shot == recipe.valid_config.shot == shots
 
 
+@pytest.mark.parametrize("name", ["scone_shots_small", "scone_small", "scone_md"])
+def test_the_recommended_part_keeps_the_recipes_distance_and_its_test(name):
+    plain = config.load([f"{name}.gin"]).recipe
+    ours = config.load([f"{name}.gin", "parts/conditioning/recommended.gin"]).recipe
+    assert parts.describe(ours.learner.head.inner) == parts.describe(plain.learner.head)
+    assert (ours.learner.film_rows, ours.learner.max_shot) == (4, plain.learner.max_shot)
+    assert (ours.test_config, ours.train_config.shot_power) == (plain.test_config, 1)
+
+
 def test_a_part_changes_one_axis():
     recipe = config.load(["gin/scone_md.gin", "gin/parts/backbone/conv4.gin"]).recipe
     assert (type(recipe.backbone).__name__, recipe.learner.train_only) == ("Conv4", "film")

@@ -19,7 +19,7 @@ from scone_tf.training.difficulty import DifficultySampling
 from scone_tf.training.recipe import Finetuning, Pretraining, Recipe
 from scone_tf.training.run import Configured
 
-_SETTINGS = (
+SETTINGS = (
     Recipe, Pretraining, Finetuning, DifficultySampling, Preprocessing, Augmentation, EpisodeConfig,
     Hardware,
 )  # fmt: skip
@@ -28,13 +28,13 @@ _configurables: dict[str, Any] = {}
 
 def _register() -> None:
     """Registers wrappers, so that the classes themselves stay free of gin's bindings."""
-    for cls in (*_SETTINGS, *parts.REGISTRY.values()):
+    for cls in (*SETTINGS, *parts.REGISTRY.values()):
         if cls.__name__ not in _configurables:
             _configurables[cls.__name__] = gin.external_configurable(cls, module="scone_tf")
 
 
 def _bind(binding: Binding, macros: set[str]) -> None:
-    classes = {cls.__name__: cls for cls in (*_SETTINGS, *parts.REGISTRY.values())}
+    classes = {cls.__name__: cls for cls in (*SETTINGS, *parts.REGISTRY.values())}
     known = [
         f"{name}.{arg}"
         for name, cls in classes.items()

@@ -9,5 +9,6 @@ from scone_tf.heads import (  # noqa: F401
     generated,
     logistic,
     mahalanobis,
+    projection,
     whitened,
 )

@@ -10,28 +10,32 @@ import numpy as np
 
 from scone_tf import files, run_dir, runtime, tensor_file
 from scone_tf.console import log
-from scone_tf.errors import check_number
+from scone_tf.errors import check_integer
 from scone_tf.reporting import plotting
 from scone_tf.reporting.comparison import Comparison
 from scone_tf.reporting.items import Plot
-from scone_tf.smoothing import smoothing_kernel
+from scone_tf.smoothing import MAX_ROWS, log_shot_kernel, smoothing_kernel
 
 _EXAMPLE_SHOTS = np.array([1, 10, 23, 103])  # The paper's, for its 200 rows.
 _LEAST_ROWS = 5  # UMAP needs neighbours.
 
 
 def film_rows(path: Path) -> tuple[np.ndarray, dict[str, Any]]:
-    """All layers' γ and β side by side, [max_shot, values], and the model's conditioning."""
+    """Each shot's γ and β of all layers, [max_shot, values], and the model's conditioning."""
     arrays, description = tensor_file.read(path, "model", run_dir.MODEL_FORMAT)
     with files.fields_of(path):
         conditioning = description["learner"].get("conditioning") or {"max_shot": 1}
-        check_number("max_shot", conditioning["max_shot"], 1, 2000)
+        check_integer("max_shot", conditioning["max_shot"], 1, MAX_ROWS)
+        mixing = np.eye(conditioning["max_shot"])
+        if "knots" in conditioning:
+            check_integer("knots", conditioning["knots"], 2, MAX_ROWS)
+            mixing = log_shot_kernel(*(conditioning[k] for k in ("max_shot", "knots", "shared")))
         tables = [
             table
             for name, table in sorted(arrays.items())
-            if name.endswith(("/gamma", "/beta")) and len(table) == conditioning["max_shot"]
+            if name.endswith(("/gamma", "/beta")) and len(table) == mixing.shape[1]
         ]
-        return np.hstack(tables), conditioning
+        return mixing @ np.hstack(tables), conditioning
 
 
 def plots(comparison: Comparison) -> Iterator[Plot]:
@@ -40,8 +44,8 @@ def plots(comparison: Comparison) -> Iterator[Plot]:
         if result.row.get("max_shot", 1) != 1 and result.method not in paths and result.model_file:
             paths[result.method] = result.model_file
     models = {method: film_rows(path) for method, path in paths.items()}
-    if models:
-        yield _distributions({method: settings for method, (_, settings) in models.items()})
+    if smoothed := {m: settings for m, (_, settings) in models.items() if "decay" in settings}:
+        yield _distributions(smoothed)
     distinct = {
         m: rows for m, (rows, _) in models.items() if len(np.unique(rows, axis=0)) >= _LEAST_ROWS
     }

@@ -13,7 +13,7 @@ from scone_tf.evaluation.results import PUBLISHED
 
 FORMAT = 1
 _MAX_BYTES = 1 << 20
-_KINDS: dict[str, Any] = {
+KEYS: dict[str, Any] = {
     "title": str, "published": str, "seeds": [int], "methods": [dict],
     "configs": [str], "bindings": [str], "grid": dict, "pretrained": str, "name": str,
     "finetuned": str, "judge": str, "each": dict, "best_of": str, "shown": bool, "tuned": bool,
@@ -78,7 +78,7 @@ def _checked(table: dict[str, Any], allowed: set[str], where: str) -> dict[str, 
     for key, value in table.items():
         if key not in allowed:
             raise InputError(f"{where} has no key {key!r}.{suggestion(key, allowed)}")
-        kind = _KINDS[key]
+        kind = KEYS[key]
         if isinstance(kind, list):
             fits = type(value) is list and all(type(item) is kind[0] for item in value)
         else:

@@ -14,7 +14,7 @@ from scone_tf.episode import Episode
 from scone_tf.nn.backbone import Backbone
 from scone_tf.training.step import Outcome
 
-_SHOWN_SHOTS = (1, 2, 5, 10, 20, 40, 100, 200)
+_SHOWN_ROWS = (1, 2, 3, 5, 10, 20, 40, 100, 200)
 
 
 class Monitor:
@@ -156,8 +156,8 @@ def film_drift(backbone: Backbone) -> Callable[[], dict[str, float]]:
 
     def probe() -> dict[str, float]:
         distances = np.linalg.norm((rows() - start).astype(np.float64), axis=1)
-        shown = {shot for shot in (*_SHOWN_SHOTS, len(start)) if shot <= len(start) > 1}
-        by_shot = {f"film/distance_shot_{shot:03}": distances[shot - 1] for shot in sorted(shown)}
-        return {"film/distance": distances.mean(), **by_shot}
+        shown = {row for row in (*_SHOWN_ROWS, len(start)) if row <= len(start) > 1}
+        by_row = {f"film/distance_row_{row:03}": distances[row - 1] for row in sorted(shown)}
+        return {"film/distance": distances.mean(), **by_row}
 
     return probe

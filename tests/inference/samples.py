@@ -4,14 +4,27 @@ import numpy as np
 from PIL import Image
 
 from scone_tf import model_store
-from scone_tf.heads.centroid import EuclideanHead
-from tests.miniatures import make_learner
+from scone_tf.heads.centroid import CosineHead, EuclideanHead
+from scone_tf.heads.projection import ProjectedHead
+from scone_tf.learners.metric import MetricLearner
+from scone_tf.nn.conditioning import LogShotConditioning
+from tests.miniatures import attached, make_learner
 
 SHOTS = {"blue sky": 7, "grün": 4, "red": 1}
 COLOURS = {"blue sky": (20, 60, 200), "grün": (30, 180, 40), "red": (200, 30, 30)}
+
+
+def _recommended():
+    head = ProjectedHead(CosineHead(), LogShotConditioning(6))
+    learner = attached(MetricLearner(head, LogShotConditioning(6)))
+    head.offsets.assign(np.random.default_rng(0).normal(0, 0.2, head.offsets.shape))
+    return learner
+
+
 LEARNERS = {
-    "scone": {"max_shot": 6},
-    "moments": {"max_shot": 6, "statistics": "support"},
+    "scone": make_learner,
+    "moments": lambda: make_learner(head=EuclideanHead(0.1), statistics="support"),
+    "recommended": _recommended,
 }
 
 
@@ -35,7 +48,6 @@ def write_folders(root, renamed=()):
 
 
 def write_model(folder, name):
-    settings = LEARNERS[name] | ({"head": EuclideanHead(0.1)} if name == "moments" else {})
-    model = model_store.Model(make_learner(**settings), model_store.Origin(name, "finetune"))
+    model = model_store.Model(LEARNERS[name](), model_store.Origin(name, "finetune"))
     model_store.save(folder / f"{name}.safetensors", model)
     return folder / f"{name}.safetensors"

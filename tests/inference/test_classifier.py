@@ -48,7 +48,7 @@ def test_paths_bytes_images_and_arrays_give_the_same_scores(public, folders):
     assert public.score(QUERIES, ["red"] * 6) == pytest.approx(1 / 3)
 
 
-@pytest.mark.parametrize("name", ["scone", "moments"])
+@pytest.mark.parametrize("name", ["scone", "moments", "recommended"])
 def test_scores_are_the_models_own_for_that_episode(models, name):
     learner = model_store.load(str(models[name])).learner
     images, names = samples.pictures({"blue sky": 5, "grün": 2, "red": 1})

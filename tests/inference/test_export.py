@@ -28,7 +28,7 @@ print(json.dumps([labels, found[0]["class_names"].tolist(), scores], default=byt
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["public", "moments"])
+@pytest.mark.parametrize("name", ["public", "moments", "recommended"])
 def test_command_class_and_both_exports_agree(models, tmp_path, name):
     samples.write_folders(tmp_path)
     rng = np.random.default_rng(0)

@@ -12,6 +12,7 @@ from scone_tf.heads.cosine_prototypes import CosinePrototypeHead
 from scone_tf.heads.est import EstHead
 from scone_tf.heads.feat import FeatHead
 from scone_tf.heads.mahalanobis import MahalanobisHead
+from scone_tf.heads.projection import ProjectedHead
 from scone_tf.learners.base import EpisodicLearner
 from scone_tf.learners.cnaps import Cnaps
 from scone_tf.learners.maml import Maml
@@ -19,7 +20,7 @@ from scone_tf.learners.metric import MetricLearner
 from scone_tf.learners.proto_maml import ProtoMaml
 from scone_tf.learners.sur import SurLearner
 from scone_tf.nn import module
-from scone_tf.nn.conditioning import ShotConditioning
+from scone_tf.nn.conditioning import LogShotConditioning, ShotConditioning
 from scone_tf.nn.embedding import Execution
 from scone_tf.nn.resnet12 import ResNet12
 from scone_tf.replicas import Replicas
@@ -37,6 +38,11 @@ LEARNERS = {
     "scone_protonet": lambda: make_learner(head=EuclideanHead("auto"), statistics="support"),
     "meta_baseline": lambda: make_learner(max_shot=1),
     "scone_film": lambda: make_learner(train_only="film", film_penalty=1e-6),
+    "recommended": lambda: attached(
+        MetricLearner(
+            ProjectedHead(EuclideanHead("auto"), LogShotConditioning(6)), LogShotConditioning(6)
+        )
+    ),
     "cosine_protonet": lambda: make_learner(head=CosinePrototypeHead(3)),
     "est": lambda: make_learner(head=EstHead(0.1)),
     "feat": lambda: make_learner(head=FeatHead(4, rate_multiplier=2)),

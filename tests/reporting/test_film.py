@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 from scone_tf import model_store
+from scone_tf.learners.metric import MetricLearner
+from scone_tf.nn.conditioning import LogShotConditioning
 from scone_tf.reporting import film, inputs
 from scone_tf.reporting.comparison import Comparison
-from tests.miniatures import make_learner
+from tests.miniatures import attached, make_learner
 from tests.oracles import algorithm_1
 from tests.reporting.rows import call_report, noisy, row
 
@@ -41,3 +43,12 @@ def test_umap_keeps_like_rows_together(results, tmp_path):
     _, plot = film.plots(Comparison(inputs.read([tmp_path]).results, None, True))
     low, high = np.split(np.array(plot.figure.axes[0].collections[0].get_offsets()), 2)
     assert np.linalg.norm(low.mean(0) - high.mean(0)) > 4 * max(low.std(0).max(), high.std(0).max())
+
+
+def test_log_shot_rows_are_reported_as_each_shot_mixes_them(tmp_path):
+    learner = attached(MetricLearner(conditioning=LogShotConditioning(9)))
+    model_store.save(tmp_path / "model", model_store.Model(learner, model_store.Origin("run")))
+    rows, _ = film.film_rows(tmp_path / "model")
+    mixed = learner.backbone.films()[0].mix(learner.conditioning(np.array([4])))
+    assert len(rows) == 9
+    np.testing.assert_allclose(rows[3, :16], np.hstack([mixed.beta, mixed.gamma]), atol=1e-6)

@@ -7,13 +7,9 @@ import pytest
 
 from scone_tf import config, study
 from scone_tf.studies import definition
-from tests.miniatures import call
+from tests.miniatures import SHORT, call
 
 FOLDER = config.config_folder() / "studies"
-SHORT = [
-    "pretrain_steps=1", "finetune_steps=2", "valid_episodes=2", "test_episodes=8", "image_size=16",
-    "precision='float32'", "Pretraining.batch_size=8", "Pretraining.statistics_batches=1",
-]  # fmt: skip
 COLUMNS = {
     "shots": [
         "Pre-trained",
@@ -25,9 +21,12 @@ COLUMNS = {
         "All shots",
         "EST",
         "SCONE",
+        "Recommended",
+        "1-shot, projected",
+        "5-shot, projected",
     ],
     "table1": ["Standard", "L2 BN", "EST", "Best k", "SCONE without smoothing", "SCONE"],
-    "table2": ["Classifier-Baseline", "Control", "SCONE"],
+    "table2": ["Classifier-Baseline", "Control", "SCONE", "Recommended", "Control, projected"],
     "table3": ["Classifier-Baseline", "SCONE", "SUR-pf", "TaskNorm", "Simple CNAPs"],
 }
 
@@ -53,7 +52,7 @@ def test_a_small_study_runs_from_records_to_report(name, miniature_records, tmp_
         rows
     ) / len(methods)
     for row in rows:
-        assert (row["max_shot"] == 4) == row["training"]["method"].startswith("SCONE")
+        assert (row["max_shot"] == 4) == row["training"]["method"].startswith(("SCONE", "Recommended"))
     assert len(started) == len(set(started))
     assert sum(
         (tmp_path / "runs" / run / "pretrain/checkpoints").exists() for run in started
