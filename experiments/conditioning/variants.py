@@ -8,7 +8,9 @@ from keras import ops
 
 from scone_tf import parts
 from scone_tf.episode import Episode, Tensor
-from scone_tf.heads.base import Head
+from scone_tf.heads.base import Head, shots_of
+from scone_tf.heads.centroid import EuclideanHead
+from scone_tf.heads.projection import ProjectedHead
 from scone_tf.learners.metric import MetricLearner
 from scone_tf.nn.conditioning import ShotConditioning
 from scone_tf.nn.context import Moments, Rows
@@ -85,3 +87,52 @@ class Variant(MetricLearner):
         if self.projection_rate:
             features += ops.matmul(features, mixed(self.projection))
         return features * ops.exp(mixed(self.log_scale) / 2), moments
+
+
+@parts.register
+class DampedHead(ProjectedHead):
+    """Multiplies the backbone's gradient by the shot to a power, to spare it few-shot noise."""
+
+    def __init__(
+        self,
+        inner: Head | None = None,
+        conditioning: ShotConditioning | None = None,
+        power: float = 0.5,
+    ) -> None:
+        super().__init__(inner, conditioning)
+        self.power = power
+
+    def training_logits(
+        self, support: Tensor, query: Tensor, episode: Episode
+    ) -> tuple[Tensor, Tensor]:
+        shots = ops.cast(shots_of(episode.support_labels), "float32")
+        factor = ops.power(ops.mean(shots), self.power)
+        support, query = (
+            ops.stop_gradient(x) + factor * (x - ops.stop_gradient(x)) for x in (support, query)
+        )
+        return super().training_logits(support, query, episode)
+
+
+@parts.register
+class FadingHead(EuclideanHead):
+    """Maps features f to f + f W / shot^fade, with one matrix W for all shots."""
+
+    rate_multiplier = 2.0
+
+    def __init__(self, fade: float = 1.0) -> None:
+        super().__init__("auto")
+        self.fade = fade
+
+    def create_weights(self, feature_size: int, rng: np.random.Generator) -> None:
+        super().create_weights(feature_size, rng)
+        self.matrix = self.new_weight("projection", np.zeros((feature_size, feature_size)))
+
+    def adapt(self, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        offset = (
+            ops.mean(ops.power(ops.cast(shots_of(labels), "float32"), -self.fade))
+            * self.matrix.value
+        )
+        return offset, super().adapt(features + ops.matmul(features, offset), labels)
+
+    def classify(self, state: tuple[Tensor, Tensor], features: Tensor) -> Tensor:
+        return super().classify(state[1], features + ops.matmul(features, state[0]))
