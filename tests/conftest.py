@@ -8,7 +8,7 @@ import filelock
 import hypothesis
 import pytest
 
-from scone_tf import runtime
+from scone_tf import cli, runtime, train
 from scone_tf.data.glyphs import write_glyphs
 
 runtime.start_tensorflow()  # Tests run on the commands' numerical path.
@@ -68,3 +68,30 @@ def tiny_run(glyph_records, tmp_path_factory):
     finished = call_train(glyph_records, folder)
     assert finished.status == 0, finished.err
     return folder, finished
+
+
+@pytest.fixture(scope="session")
+def miniature_records(tmp_path_factory):
+    """Generated images, under the name and with the splits of every source that a study uses."""
+    root = tmp_path_factory.mktemp("miniatures")
+    trained = "ilsvrc_2012 omniglot aircraft cu_birds dtd quickdraw fungi vgg_flower"
+    splits = dict.fromkeys([*trained.split(), "cifar100_small", "mini_imagenet"], (5, 5, 5))
+    splits |= {"traffic_sign": (0, 0, 5), "caltech101": (0, 0, 5), "mscoco": (0, 5, 5)}
+    for name, classes in splits.items():
+        write_glyphs(root / name, classes, 42)
+    return root
+
+
+@pytest.fixture
+def started(monkeypatch):
+    """Runs a study's runs in this process, and lists the names of their folders."""
+    from scone_tf.studies import running  # Late, since it imports Keras.
+
+    names = []
+
+    def in_this_process(flags):
+        names.append(flags[-1].rpartition("/")[2])
+        return cli.run(train.main, train.define_flags, "", flags)
+
+    monkeypatch.setattr(running, "train_in_new_process", in_this_process)
+    return names

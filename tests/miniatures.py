@@ -25,6 +25,10 @@ from scone_tf.run_dir import RunDir
 
 CHECKOUT = Path(__file__).parent.parent
 SIZE = 16
+SHORT = [
+    "pretrain_steps=1", "finetune_steps=2", "valid_episodes=2", "test_episodes=8", "image_size=16",
+    "precision='float32'", "Pretraining.batch_size=8", "Pretraining.statistics_batches=1",
+]  # fmt: skip
 _IMAGES, _INTEGERS = tf.TensorSpec([None, SIZE, SIZE, 3], tf.uint8), tf.TensorSpec([None], tf.int32)
 EPISODE_SPEC = Episode(
     _IMAGES, _INTEGERS, _IMAGES, *[_INTEGERS] * 4, source=tf.TensorSpec([], tf.int32)

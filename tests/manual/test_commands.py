@@ -1,0 +1,126 @@
+"""Runs the commands of the README and the manual as they are printed, on miniature inputs."""
+
+import os
+import re
+import shlex
+import shutil
+
+import numpy as np
+import pytest
+
+from scone_tf import __main__ as scone
+from scone_tf import config
+from scone_tf.data.glyphs import write_glyphs
+from scone_tf.pretrained import hub
+from scone_tf.studies import definition
+from tests.data.helpers import encoded
+from tests.data_prep import toy_birds  # noqa: F401
+from tests.data_prep.helpers import class_folders, write_files
+from tests.inference import samples
+from tests.manual.pages import PAGES, blocks
+from tests.miniatures import CHECKOUT, SHORT, call
+from tests.pretrained import foreign
+
+NARROW = ["Recipe.backbone=@Conv4()", "Conv4.width=4", "EpisodeConfig.max_support=50"]
+
+
+def commands(block):
+    for line in block.replace("\\\n", " ").splitlines():
+        if found := re.match(r"(?:python -m scone_tf\.|scone )(.*)", line):
+            yield shlex.split(found[1], comments=True)
+
+
+# tests/manual/test_extending.py runs that page's, which need its files.
+BLOCKS = {
+    f"{page.stem}-{number}": found
+    for page in PAGES
+    for number, block in enumerate(blocks(page, "bash"), 1)
+    if (found := list(commands(block))) and page.stem != "extending"
+}
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory, miniature_records, tiny_run):
+    """A folder with all that the manual supposes its reader to have."""
+    root = tmp_path_factory.mktemp("reader")
+    shutil.copytree(miniature_records, root / "RECORDS")
+    write_glyphs(root / "RECORDS/omniglot_rotated", (60, 20, 20), 16)
+    write_glyphs(root / "RECORDS/photos", (5, 5, 5), 42)
+    samples.write_folders(root)
+    (root / "support").rename(root / "examples")
+    (root / "query").rename(root / "photos")
+    class_folders(root / "my_birds", 3, 4)
+    alphabets = ["background/Latin", "background/Tagalog", "evaluation/ULOG"]
+    drawing = encoded(np.eye(105, dtype=bool))
+    write_files(root, {f"raw/omniglot/images_{a}/character01/1.png": drawing for a in alphabets})
+    for name in ("scone_small", "control", "scone"):
+        shutil.copytree(tiny_run[0], root / "runs" / name)
+    foreign.write_dinov2(root / "hub/facebook/dinov2-small")
+    foreign.write_timm(root / "hub/timm/resnet18.a1_in1k")
+    return root
+
+
+def shrunk(name, flags):
+    """Adds flags that cut the work short, and keep what is written apart from the inputs."""
+    small = [f"--gin_bindings={binding}" for binding in (*SHORT, *NARROW)]
+    if name == "train":
+        return [*flags, *small, "--run_dir=new_run"]
+    if name == "study":
+        methods = definition.read(config.find_config(flags[0], kind="study")).methods
+        first = next(method.name for method in methods if method.shown)
+        # Its methods may have backbones and schedules of their own, which the tests of studies try.
+        return [*flags, *small, f"--only={first}", "--seeds=0"]
+    if name == "evaluate":
+        return [*flags, "--episodes=2", "--queries=1"]
+    if flags[0] == "tfds":
+        return [*flags, "--tfds_name=toy_birds", "--data_root=tfds"]
+    if name == "data_prep" and flags[0] != "verify":
+        return [*flags, "--records_root_dir=records", "--workers=1"]
+    return flags
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("block", BLOCKS)
+def test_the_commands_run(block, inputs, tmp_path, monkeypatch, started):
+    for path in (*inputs.iterdir(), CHECKOUT / "experiments"):
+        if path.name == "runs":
+            shutil.copytree(path, tmp_path / "runs")
+        else:
+            os.symlink(path, tmp_path / path.name)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(hub, "_Remote", lambda name: hub.Repository(f"hub/{name[5:]}"))
+    for name, *flags in BLOCKS[block]:
+        finished = call(scone.command_module(name), *shrunk(name, flags))
+        assert finished.status == 0, (name, flags, finished.err)
+        if (
+            name == "train"
+            and not (made := tmp_path / "runs" / flags[0].rpartition("/")[2][:-4]).exists()
+        ):
+            shutil.move("new_run", made)
+        shutil.rmtree("new_run", ignore_errors=True)
+
+
+@pytest.mark.slow
+def test_the_python_examples_run(inputs, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(inputs / "examples", tmp_path / "examples").parent)
+    monkeypatch.setattr(hub, "_Remote", lambda name: hub.Repository(f"{inputs}/hub/{name[5:]}"))
+    red = samples.picture(samples.COLOURS["red"], 5)
+    write_files(tmp_path, dict.fromkeys(["a.jpg", "b.png", "photo.jpg"], encoded(red, "JPEG")))
+    write_files(tmp_path, {"c.jpg": encoded(samples.picture((90, 90, 0), 0), "JPEG")})
+    names = {}
+    for example in blocks(CHECKOUT / "docs/predict.md", "python"):
+        exec(example, names)
+    assert "horse" in names["classifier"].classes_
+    for path in ("served", "classifier.tflite"):
+        names["classifier"].export(path)
+    for example in blocks(CHECKOUT / "docs/export.md", "python"):
+        exec(example, names)
+        assert np.asarray(names["result"]["label"])[0] == b"red"
+
+
+def test_scone_lists_and_checks_its_commands(capsys):
+    assert scone.main([]) == 0
+    listed = re.findall(r"(?m)^  (\w+)  ", capsys.readouterr().out)
+    assert listed == list(scone.COMMANDS)
+    assert scone.main(["trian"]) == 2
+    assert "Did you mean 'train'" in capsys.readouterr().err

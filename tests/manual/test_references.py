@@ -1,0 +1,41 @@
+"""What the manual points to exists."""
+
+import re
+
+import pytest
+
+from tests.manual.pages import PAGES
+from tests.miniatures import CHECKOUT
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_and_files(page):
+    text = page.read_text()
+    prose = re.sub(r"(?s)```.*?```", "", text)
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        assert not anchor or anchor in anchors(path), (target, anchor)
+    ours = r"(?<![\w/])((?:gin|benchmarks|experiments|tests)/[\w/]+\.(?:gin|toml|py|txt))"
+    for name in re.findall(ours, text):
+        assert (CHECKOUT / name).exists(), name
+    assert "```sh\n" not in text  # Such a block would not be run.
+
+
+def test_the_readme_lists_every_page():
+    assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])
+
+
+def test_each_pitfall_names_tests_that_exist():
+    code = "".join(path.read_text() for path in (CHECKOUT / "tests").rglob("test_*.py"))
+    rows = re.findall(r"(?m)^\| (\d+) \|(.*)", (CHECKOUT / "docs/pitfalls.md").read_text())
+    assert [int(number) for number, _ in rows] == list(range(1, 36))
+    for number, row in rows:
+        names = re.findall(r"`(test_\w+)`", row)
+        assert names or "benchmarks/" in row, number
+        assert all(f"def {name}(" in code for name in names), names

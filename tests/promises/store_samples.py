@@ -1,0 +1,143 @@
+"""Writes one tiny sample of each format, from generated data, and what this release makes of them.
+
+When a format gets a new version: python -m tests.promises.store_samples NEW_FOLDER_NAME
+Never write a stored folder again: it stands for the files that users have.
+"""
+
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+from PIL import Image
+
+from data_prep import __main__ as data_prep
+from data_prep import report as conversion_report
+from scone_tf import cli, model_store, parts, predict, study
+from scone_tf.data.glyphs import write_glyphs
+from scone_tf.data.store import ClassStore
+from scone_tf.heads.base import Head
+from scone_tf.heads.projection import ProjectedHead
+from scone_tf.learners import maml
+from scone_tf.learners.cnaps import Cnaps
+from scone_tf.learners.metric import MetricLearner
+from scone_tf.learners.proto_maml import ProtoMaml
+from scone_tf.learners.sur import SurLearner
+from scone_tf.nn.conditioning import LogShotConditioning
+from scone_tf.nn.conv4 import Conv4
+from scone_tf.nn.resnet import ResNet
+from scone_tf.nn.resnet12 import ResNet12
+from scone_tf.nn.vit import ViT
+from tests.inference import samples
+from tests.miniatures import attached, call, make_episode
+
+STORED = Path(__file__).with_name("stored")
+RECIPE = """\
+include 'parts/small_scale.gin'
+include 'parts/data/shot_range.gin'
+include 'parts/learner/small_protonet.gin'
+Recipe.train_sources = ['glyphs']
+EpisodeConfig.way = 2
+Conv4.width = 4
+Pretraining.batch_size = 8
+image_size = 16
+pretrain_steps = 2
+finetune_steps = 2
+validate_every = 2
+valid_episodes = 2
+test_episodes = 4
+train_shots = (1, 2)
+test_shots = [1, 2]
+max_shot = 2
+precision = 'float32'
+"""
+STUDY = """\
+format = 1
+title = "A sample"
+configs = ["recipe.gin"]
+
+[[methods]]
+name = "SCONE"
+configs = ["parts/difficulty/uniform.gin"]
+"""
+RUN = "study/runs/scone-seed0"
+
+
+def run(command, *flags):
+    assert cli.run(command.main, command.define_flags, "", flags) == 0
+
+
+def logits(path):
+    """A model's output for a fixed episode."""
+    return model_store.load(str(path)).learner(make_episode((1, 3, 2, 1, 1), 1)).numpy().tolist()
+
+
+def _records():
+    write_glyphs(Path("records/glyphs"), (2, 2, 2), 4)
+    ClassStore(Path("records/glyphs"))
+    for number, (pixels, name) in enumerate(
+        zip(*samples.pictures({"red": 3, "grün": 2}), strict=True)
+    ):
+        Path("photos", name[:2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels[:8, :8]).save(f"photos/{name[:2]}/{number}.png")
+    convert_photos("records")
+    with mock.patch.object(conversion_report, "build", side_effect=OSError):
+        convert_photos("unfinished")
+
+
+def convert_photos(root):
+    for path in Path("photos").rglob("*.png"):
+        os.utime(path, (0, 0))  # A conversion knows files by their times, which git does not keep.
+    return call(data_prep, "folder", "--data_root=photos", f"--records_root_dir={root}")
+
+
+def _models():
+    """Saved models name their parts' classes, settings and weights, so each part has a sample."""
+    Path("models").mkdir()
+    heads = [cls() for cls in parts.REGISTRY.values() if issubclass(cls, Head)]
+    learners = {type(head).__name__: MetricLearner(head) for head in heads}
+    learners |= {
+        "LogShot": MetricLearner(conditioning=LogShotConditioning(9)),
+        "ProjectedHead": MetricLearner(ProjectedHead(None, LogShotConditioning(9))),
+        "Maml": maml.Maml(),
+        "ProtoMaml": ProtoMaml(),
+        "Cnaps": Cnaps(encoder_width=2),
+        "Sur": SurLearner(class_counts=[2]),
+    }
+    backbones = dict.fromkeys(learners) | {
+        "ResNet": ResNet(width=1),
+        "ResNet12": ResNet12(1),
+        "ViT": ViT(4, 1, 2, 4, 8, 2),
+    }
+    for name, backbone in backbones.items():
+        learner = attached(learners.get(name) or MetricLearner(), backbone or Conv4(4))
+        for weight in learner.trainable_weights:
+            if not weight.numpy().any():  # A zero would hide a change in how it is used.
+                weight.assign(np.random.default_rng(0).normal(0, 0.02, weight.shape))
+        model = model_store.Model(learner, model_store.Origin(name))
+        model_store.save(Path(f"models/{name}.safetensors"), model)
+
+
+def main():
+    Path("recipe.gin").write_text(RECIPE)
+    Path("study.toml").write_text(STUDY)
+    _records()
+    _models()
+    run(study, "study.toml", "--records_root_dir=records", "--output=study")
+    photos = [f"--model={RUN}", "--support=photos", "--query=photos"]
+    run(predict, *photos, "--save=classifier.safetensors", "--output=labels.jsonl")
+    shutil.rmtree("study/report")
+    for pattern in ("events.*", ".lock"):  # TensorBoard's names hold the machine's.
+        for path in Path().rglob(pattern):
+            path.unlink()
+    expected = {str(path): logits(path) for path in sorted(Path("models").iterdir())}
+    Path("logits.json").write_text(json.dumps(expected))
+
+
+if __name__ == "__main__":
+    (STORED / sys.argv[1]).mkdir(parents=True)
+    os.chdir(STORED / sys.argv[1])
+    main()
