@@ -24,6 +24,7 @@ COLUMNS = {
         "Recommended",
         "1-shot, projected",
         "5-shot, projected",
+        "40-shot, projected",
     ],
     "table1": ["Standard", "L2 BN", "EST", "Best k", "SCONE without smoothing", "SCONE"],
     "table2": ["Classifier-Baseline", "Control", "SCONE", "Recommended", "Control, projected"],
