@@ -3,15 +3,18 @@
 import contextlib
 import io
 import os
+import re
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 import tensorflow as tf
+from tensorflow.lite.python.convert_phase import ConverterError  # It has no public name.
 
 from scone_tf import files, interrupts, runtime
 from scone_tf.data import images
 from scone_tf.episode import Tensor
+from scone_tf.errors import InputError
 from scone_tf.inference.decision import Decision
 from scone_tf.inference.pixels import model_pixels
 from scone_tf.inference.prediction import UNKNOWN
@@ -111,7 +114,15 @@ class Exporter:
             [root.serve.get_concrete_function()], root
         )
         with contextlib.redirect_stdout(io.StringIO()):
-            content = converter.convert()
+            try:
+                content = converter.convert()
+            except ConverterError as error:
+                lacking = re.search(r"'tf\.(\w+)' op is neither", str(error))
+                cause = f"it has no {lacking[1]}" if lacking else str(error).partition("\n")[0]
+                raise InputError(
+                    f"LiteRT cannot run this classifier: {cause}. Export a SavedModel, or choose "
+                    "another head, such as 'means'."
+                ) from None
         with files.atomic_write(path) as file:
             file.write(content)
 

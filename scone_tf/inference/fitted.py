@@ -56,7 +56,7 @@ class Fitted:
 def fit(featurizer: Featurizer, support: Support, head: Head) -> Fitted:
     (classes, labels), features = numbered(support.names), support.features
     if head.fixed_way:
-        featurizer.learner.check_way(len(classes), "Choose another head, such as 'whitened'.")
+        featurizer.learner.check_way(len(classes), "Choose another head, such as 'means'.")
     decision = Decision.fit(head, tf.constant(features), tf.constant(labels))
     held = CrossValidator(head, features.shape[1])(features, labels)
     limit = trust.unknown_limit(held, decision.logits_and_distances(features)[1].numpy(), labels)

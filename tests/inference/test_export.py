@@ -9,9 +9,10 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from scone_tf import FewShotClassifier, export, predict
+from scone_tf import FewShotClassifier, InputError, export, model_store, predict
+from scone_tf.heads.mahalanobis import MahalanobisHead
 from tests.inference import samples
-from tests.miniatures import assert_refused, call
+from tests.miniatures import assert_refused, call, make_learner
 
 # Prints the labels and probabilities of the files that it is given, where scone_tf cannot import.
 LITERT = """
@@ -77,3 +78,13 @@ def test_an_export_never_replaces_other_files(folders, tmp_path):
     ):
         assert_refused(call(export, f"--support={folders}/support", *flags), phrase)
     assert (tmp_path / "thesis.tex").read_text() == "years of work"
+
+
+@pytest.mark.slow
+def test_an_operator_that_litert_lacks_is_named(folders, tmp_path):
+    model = model_store.Model(make_learner(head=MahalanobisHead()), model_store.Origin("run"))
+    model_store.save(tmp_path / "model", model)
+    classifier = FewShotClassifier(tmp_path / "model").fit(folders / "support")
+    with pytest.raises(InputError, match=r"no MatrixTriangularSolve\. Export a SavedModel"):
+        classifier.export(tmp_path / "classifier.tflite")
+    assert not (tmp_path / "classifier.tflite").exists()

@@ -53,7 +53,9 @@ def test_a_small_study_runs_from_records_to_report(name, miniature_records, tmp_
         rows
     ) / len(methods)
     for row in rows:
-        assert (row["max_shot"] == 4) == row["training"]["method"].startswith(("SCONE", "Recommended"))
+        assert (row["max_shot"] == 4) == row["training"]["method"].startswith(
+            ("SCONE", "Recommended")
+        )
     assert len(started) == len(set(started))
     assert sum(
         (tmp_path / "runs" / run / "pretrain/checkpoints").exists() for run in started
