@@ -135,7 +135,7 @@ def read_versioned(path: Path, supported: int, limit: int = MAX_TEXT_BYTES) -> d
 @contextlib.contextmanager
 def fields_of(path: Path, *more: type[Exception]) -> Iterator[None]:
     """Reports a missing or ill-typed field as damage to the file that it came from."""
-    faults = (*_FIELD_ERRORS, *more)
+    faults: tuple[type[Exception], ...] = (*_FIELD_ERRORS, *more)
     try:
         yield
     except BadSetting as error:
