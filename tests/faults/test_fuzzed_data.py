@@ -150,7 +150,7 @@ def test_annotations_give_a_plan_or_a_message(tmp_path, source, name):
 )
 def test_annotations_that_contradict_themselves_are_refused(tmp_path, source, name, old, new):
     write_files(tmp_path, LAYOUTS[source] | {name: LAYOUTS[source][name].replace(old, new)})
-    with pytest.raises(InputError, match=rf"{Path(name).name} .*(twice|whole number)"):
+    with pytest.raises(InputError, match=rf"{Path(name).name}.*(twice|whole number)"):
         sources.load(source).plan(Options(source, tmp_path, tmp_path, source))
 
 

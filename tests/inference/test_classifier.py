@@ -171,7 +171,7 @@ def test_a_learned_head_labels_images_or_says_why_not(head, folders, tmp_path):
     model_store.save(tmp_path / "model", model)
     classifier = FewShotClassifier(tmp_path / "model")
     if head.fixed_way == 5:
-        with pytest.raises(InputError, match=r"5 outputs.*the way is 3.*whitened"):
+        with pytest.raises(InputError, match=r"5 outputs.*the way is 3.*means"):
             classifier.fit(folders / "support")
         return
     labels = classifier.fit(folders / "support").predict(folders / "query").tolist()

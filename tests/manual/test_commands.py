@@ -1,5 +1,6 @@
 """Runs the commands of the README and the manual as they are printed, on miniature inputs."""
 
+import glob
 import os
 import re
 import shlex
@@ -76,7 +77,7 @@ def shrunk(name, flags):
         return [*flags, "--tfds_name=toy_birds", "--data_root=tfds"]
     if name == "data_prep" and flags[0] != "verify":
         return [*flags, "--records_root_dir=records", "--workers=1"]
-    return flags
+    return [name for flag in flags for name in sorted(glob.glob(flag)) or [flag]]
 
 
 @pytest.mark.slow
