@@ -68,13 +68,13 @@ def run(
     values = flags.FlagValues()  # Not absl's global set, which commands would have to share.
     values.set_gnu_getopt(True)
     define_flags(values)
-    if {"-h", "--help", "--helpfull", "--helpshort"} & set(argv):
-        print(_help(usage, values))
-        return 0
     console.show_logs()
     try:
         with interrupts.handled():
-            main(values, values(["", *argv])[1:])
+            if {"-h", "--help", "--helpfull", "--helpshort"} & set(argv):
+                print(_help(usage, values))
+            else:
+                main(values, values(["", *argv])[1:])
             sys.stdout.flush()
     except flags.Error as error:
         console.log.error("Error: %s\nRun with --help to see the flags.", error)
