@@ -10,6 +10,7 @@ from scone_tf.episode import Tensor
 from scone_tf.errors import BadSetting
 from scone_tf.heads.base import Head, shots_of
 from scone_tf.heads.centroid import CosineHead, EuclideanHead
+from scone_tf.heads.whitened import WhitenedHead
 from scone_tf.nn.conditioning import ShotConditioning
 from scone_tf.parts import register
 
@@ -23,7 +24,7 @@ class ProjectedHead(Head):
     FiLM can only rescale single channels. A few-shot mean is noisy in directions that mix them.
 
     Args:
-        inner: A `EuclideanHead`, which is the default, or a `CosineHead`.
+        inner: A `EuclideanHead`, which is the default, a `CosineHead` or a `WhitenedHead`.
         conditioning: Mixes one matrix and one scale per row; by default there is one row.
     """
 
@@ -32,8 +33,10 @@ class ProjectedHead(Head):
     ) -> None:
         super().__init__()
         self.inner, self.conditioning = inner or EuclideanHead(), conditioning or ShotConditioning()
-        if type(self.inner) not in (EuclideanHead, CosineHead):
-            raise BadSetting("`ProjectedHead.inner` takes @EuclideanHead() or @CosineHead().")
+        if type(self.inner) not in (EuclideanHead, CosineHead, WhitenedHead):
+            raise BadSetting(
+                "`ProjectedHead.inner` takes @EuclideanHead(), @CosineHead() or @WhitenedHead()."
+            )
         if not isinstance(self.conditioning, ShotConditioning):
             raise BadSetting("`ProjectedHead.conditioning` takes @LogShotConditioning().")
 
