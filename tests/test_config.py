@@ -2,6 +2,7 @@ import pytest
 
 from scone_tf import config, parts
 from scone_tf.errors import InputError
+from scone_tf.heads.whitened import WhitenedHead
 
 RECIPES = sorted(path.name for path in config.config_folder().glob("*.gin"))
 MACROS = {
@@ -56,10 +57,10 @@ def test_train_shots_govern_training_and_validation(name, shots):
 
 
 @pytest.mark.parametrize("name", ["scone_shots_small", "scone_small", "scone_md"])
-def test_the_recommended_part_keeps_the_recipes_distance_and_its_test(name):
+def test_the_recommended_part_replaces_the_head_and_keeps_the_recipes_test(name):
     plain = config.load([f"{name}.gin"]).recipe
     ours = config.load([f"{name}.gin", "parts/conditioning/recommended.gin"]).recipe
-    assert parts.describe(ours.learner.head.inner) == parts.describe(plain.learner.head)
+    assert parts.describe(ours.learner.head.inner) == parts.describe(WhitenedHead(0.5))
     assert (ours.learner.film_rows, ours.learner.max_shot) == (4, plain.learner.max_shot)
     assert (ours.test_config, ours.train_config.shot_power) == (plain.test_config, 1)
 

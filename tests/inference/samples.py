@@ -4,8 +4,9 @@ import numpy as np
 from PIL import Image
 
 from scone_tf import model_store
-from scone_tf.heads.centroid import CosineHead, EuclideanHead
+from scone_tf.heads.centroid import EuclideanHead
 from scone_tf.heads.projection import ProjectedHead
+from scone_tf.heads.whitened import WhitenedHead
 from scone_tf.learners.metric import MetricLearner
 from scone_tf.nn.conditioning import LogShotConditioning
 from tests.miniatures import attached, make_learner
@@ -15,7 +16,7 @@ COLOURS = {"blue sky": (20, 60, 200), "grün": (30, 180, 40), "red": (200, 30, 3
 
 
 def _recommended():
-    head = ProjectedHead(CosineHead(), LogShotConditioning(6))
+    head = ProjectedHead(WhitenedHead(0.5), LogShotConditioning(6))
     learner = attached(MetricLearner(head, LogShotConditioning(6)))
     head.offsets.assign(np.random.default_rng(0).normal(0, 0.2, head.offsets.shape))
     return learner

@@ -13,6 +13,7 @@ from scone_tf.heads.est import EstHead
 from scone_tf.heads.feat import FeatHead
 from scone_tf.heads.mahalanobis import MahalanobisHead
 from scone_tf.heads.projection import ProjectedHead
+from scone_tf.heads.whitened import WhitenedHead
 from scone_tf.learners.base import EpisodicLearner
 from scone_tf.learners.cnaps import Cnaps
 from scone_tf.learners.maml import Maml
@@ -39,6 +40,11 @@ LEARNERS = {
     "meta_baseline": lambda: make_learner(max_shot=1),
     "scone_film": lambda: make_learner(train_only="film", film_penalty=1e-6),
     "recommended": lambda: attached(
+        MetricLearner(
+            ProjectedHead(WhitenedHead(0.5), LogShotConditioning(6)), LogShotConditioning(6)
+        )
+    ),
+    "unwhitened": lambda: attached(
         MetricLearner(
             ProjectedHead(EuclideanHead("auto"), LogShotConditioning(6)), LogShotConditioning(6)
         )

@@ -22,12 +22,14 @@ COLUMNS = {
         "EST",
         "SCONE",
         "Recommended",
-        "1-shot, projected",
-        "5-shot, projected",
-        "40-shot, projected",
+        "Unwhitened",
+        "Unconditioned",
+        "1-shot, our head",
+        "5-shot, our head",
+        "40-shot, our head",
     ],
     "table1": ["Standard", "L2 BN", "EST", "Best k", "SCONE without smoothing", "SCONE"],
-    "table2": ["Classifier-Baseline", "Control", "SCONE", "Recommended", "Control, projected"],
+    "table2": ["Classifier-Baseline", "Control", "SCONE", "Recommended", "Control, our head"],
     "table3": ["Classifier-Baseline", "SCONE", "SUR-pf", "TaskNorm", "Simple CNAPs"],
 }
 
@@ -54,7 +56,7 @@ def test_a_small_study_runs_from_records_to_report(name, miniature_records, tmp_
     ) / len(methods)
     for row in rows:
         assert (row["max_shot"] == 4) == row["training"]["method"].startswith(
-            ("SCONE", "Recommended")
+            ("SCONE", "Recommended", "Unwhitened")
         )
     assert len(started) == len(set(started))
     assert sum(
