@@ -37,6 +37,16 @@ def test_whitened_logits_are_cosines_in_the_whitened_space(size):
     )
 
 
+@pytest.mark.parametrize(("shots", "size"), [((1, 2, 4), 3), ((1, 2, 4), 9), ((1, 1, 1), 9)])
+def test_the_whitened_heads_gradient_matches_finite_differences(shots, size):
+    features, labels = clusters(shots, size)
+    head, query = WhitenedHead(2.0, 1.0), np.float32(np.cos(np.arange(size)))[None]
+    logits = tf.function(lambda x: head.classify(head.adapt(x, labels), query))
+    (found,), (expected,) = tf.test.compute_gradient(logits, [features], delta=1e-2)
+    assert np.abs(expected).max() > 0.1
+    np.testing.assert_allclose(found, expected, atol=2e-3)
+
+
 @pytest.mark.parametrize("size", [5, 40])
 def test_logistic_weights_zero_the_gradient_of_the_balanced_loss(size):
     features, labels = clusters((1, 4, 9), size)
