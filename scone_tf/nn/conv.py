@@ -5,7 +5,7 @@ import numpy as np
 import tensorflow as tf
 
 from scone_tf.episode import Tensor
-from scone_tf.nn import sliced, winograd
+from scone_tf.nn import kernel_gradient, winograd
 from scone_tf.nn.context import Context
 from scone_tf.nn.module import Module
 from scone_tf.nn.normalization import BatchNorm
@@ -59,9 +59,10 @@ class ConvNorm(Module):
             return tf.nn.conv2d(x, tf.cast(kernel, x.dtype), 1, "VALID")
         x, padding = pad_equally(x, self.shape[0], self.stride)
         kernel = tf.cast(kernel, x.dtype)
-        learns = context.training and self.kernel.trainable
-        if context.for_cpu and learns and sliced.is_needed(x, kernel):
-            return sliced.convolve(x, tf.convert_to_tensor(kernel), self.stride, padding)
+        learns_on_cpu = context.for_cpu and context.training and self.kernel.trainable
+        if learns_on_cpu and (route := kernel_gradient.faster_route(x, kernel, self.stride)):
+            kernel = tf.convert_to_tensor(kernel)
+            return kernel_gradient.convolve(x, kernel, self.stride, padding, route)
         return tf.nn.conv2d(x, kernel, self.stride, padding)
 
 
