@@ -73,7 +73,8 @@ def _paired_lines(comparison: Comparison, methods: list[str], tests: list[Test])
             handles[method] = ax.errorbar(
                 shots * apart, means, intervals, markersize=4, lw=1.2, **plotting.look(position)
             )
-    ax.set(xscale="log", xlabel="Test shot", ylabel="Difference in accuracy, points")
+    ylabel = f"Accuracy minus {plotting.short(comparison.reference)}, points"
+    ax.set(xscale="log", xlabel="Test shot", ylabel=ylabel)
     ax.set_xticks(shots, list(map(str, shots)))
     ax.minorticks_off()
     ax.grid(axis="y")
