@@ -65,6 +65,16 @@ def test_paired_differences_and_the_spread_over_seeds(tmp_path):
     assert spread == pytest.approx(stats.tstd(np.mean(ours, 1)), rel=1e-4)
 
 
+@pytest.mark.parametrize(("shot", "shots", "tests"), [(1, None, 1), (None, [1, 5], 2)])
+def test_shot_power_tells_tests_apart_only_on_a_range(tmp_path, shot, shots, tests):
+    rows = [
+        row(method, noisy(50, 0), shot=shot, shot_range=shots, episode_config=config)
+        for method, config in (("A", {}), ("B", {"shot_power": 1}))
+    ]
+    write_results(tmp_path / "results.json", rows)
+    assert len({result.test for result in inputs.read([tmp_path]).results}) == tests
+
+
 @pytest.mark.parametrize("other", ["elsewhere", None])
 def test_different_or_unknown_episodes_are_never_paired(tmp_path, other):
     rows = [row("A", noisy(50, 0)), row("B", noisy(50, 1), episodes_id=other)]
