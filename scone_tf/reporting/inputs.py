@@ -122,13 +122,13 @@ def _result(row: Row, path: Path) -> Result:
     config = row.get("episode_config") or {"queries": row.get("queries")}
     _check_details(row)
     # `shot_power` changes no episode unless the shot is drawn from a range.
-    apart = ("way", "shot") if shots and shots[0] != shots[1] else ("way", "shot", "shot_power")
+    ignored = ("way", "shot") if shots and shots[0] != shots[1] else ("way", "shot", "shot_power")
     test = Test(
         str(row["source"]),
         str(row["split"]),
         int(row["way"]) if row["way"] else None,
         (int(shots[0]), int(shots[1])) if shots else None,
-        json.dumps({k: v for k, v in config.items() if v is not None and k not in apart}),
+        json.dumps({k: v for k, v in config.items() if v is not None and k not in ignored}),
     )
     method = (row.get("training") or {}).get("method")
     if not method:
