@@ -12,8 +12,8 @@ from pathlib import Path
 
 import psutil
 
-from scone_tf import console
 from scone_tf.data.glyphs import write_glyphs
+from scone_tf.system import console
 
 BINDINGS = [
     "pretrain_steps=20", "finetune_steps=5000", "validate_every=100", "valid_episodes=5",

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from scone_tf import console, runtime
 from scone_tf.data import listing
+from scone_tf.system import console, runtime
 
 PEER = Path(__file__).with_name("predict_peer.py")
 MODELS = "hf://timm/resnet18.a1_in1k,hf://timm/resnet50.a1_in1k,hf://facebook/dinov2-small"
@@ -23,8 +23,8 @@ TOLERANCE = 1e-4
 
 def compare(reference: str, paths: list[Path], theirs: dict[str, np.ndarray]) -> list[float]:
     """The greatest relative error on their pixels and on ours, and how the pixels differ."""
-    from scone_tf import model_store
     from scone_tf.inference.pixels import PixelReader
+    from scone_tf.storage import model_store
 
     learner = model_store.load(reference).learner
     settings, read = learner.preprocessing, PixelReader(learner.preprocessing)

@@ -21,8 +21,8 @@ from typing import Any
 import numpy as np
 
 import scone_tf
-from scone_tf import console
 from scone_tf.inference.settings import DEFAULT_MODEL
+from scone_tf.system import console
 
 PEER = Path(__file__).with_name("predict_peer.py")
 OTHERS = ("hf://timm/resnet18.a1_in1k", "hf://timm/resnet50.a1_in1k")

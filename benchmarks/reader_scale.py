@@ -22,9 +22,10 @@ from typing import Any
 import psutil
 from PIL import Image
 
-from scone_tf import console, data, runtime
+from scone_tf import data
 from scone_tf.data import records
 from scone_tf.data.spec import FILE_PATTERN, DatasetSpec, write_spec
+from scone_tf.system import console, runtime
 
 CLASSES = (1000, 1623, 100, 200, 47, 345, 1394, 102, 43, 80)  # Of the ten sources.
 SOURCES = [f"source_{number}" for number in range(len(CLASSES))]

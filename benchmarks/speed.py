@@ -17,9 +17,9 @@ from typing import Any
 
 from absl import flags
 
-from scone_tf import cli, console, runtime
+from scone_tf.core.errors import InputError, check_choice
 from scone_tf.data.store import open_sources
-from scone_tf.errors import InputError, check_choice
+from scone_tf.system import cli, console, runtime
 
 PARTS = ("training", "testing", "memory")
 NETWORKS = {"resnet18": ("caltech101", 2), "conv4": ("cifar100_small", 20)}  # Episodes per turn.

@@ -8,27 +8,27 @@ from pathlib import Path
 
 import numpy as np
 
-from scone_tf import runtime
+from scone_tf.system import runtime
 
 runtime.start_tensorflow()
 
 import tensorflow as tf  # noqa: E402
 
-from scone_tf import hardware  # noqa: E402
+from scone_tf.backbones.conv4 import Conv4  # noqa: E402
+from scone_tf.backbones.resnet import ResNet  # noqa: E402
+from scone_tf.core.preprocessing import Preprocessing  # noqa: E402
 from scone_tf.data import pipeline  # noqa: E402
 from scone_tf.data.augmentation import Augmentation  # noqa: E402
 from scone_tf.data.episode_config import EpisodeConfig  # noqa: E402
 from scone_tf.data.sampling import EpisodeSampler  # noqa: E402
 from scone_tf.data.store import ClassStore  # noqa: E402
+from scone_tf.devices import hardware  # noqa: E402
+from scone_tf.devices.replicas import Replicas  # noqa: E402
 from scone_tf.evaluation.scoring import Evaluator  # noqa: E402
 from scone_tf.evaluation.task import Task  # noqa: E402
 from scone_tf.heads.centroid import EuclideanHead  # noqa: E402
+from scone_tf.layers.conditioning import ShotConditioning  # noqa: E402
 from scone_tf.learners.metric import MetricLearner  # noqa: E402
-from scone_tf.nn.conditioning import ShotConditioning  # noqa: E402
-from scone_tf.nn.conv4 import Conv4  # noqa: E402
-from scone_tf.nn.resnet import ResNet  # noqa: E402
-from scone_tf.preprocessing import Preprocessing  # noqa: E402
-from scone_tf.replicas import Replicas  # noqa: E402
 from scone_tf.training.memory import blank_episode, fit_to_memory  # noqa: E402
 from scone_tf.training.step import Step  # noqa: E402
 

@@ -18,7 +18,7 @@ import sys
 
 from absl import flags
 
-from scone_tf import cli
+from scone_tf.system import cli
 
 
 def define_flags(values: flags.FlagValues) -> None:

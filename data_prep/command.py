@@ -5,10 +5,10 @@ from pathlib import Path
 
 from absl import flags
 
-from scone_tf import cli, files, runtime
+from scone_tf.core.errors import InputError
 from scone_tf.data import intake
 from scone_tf.data.spec import SPLITS
-from scone_tf.errors import InputError
+from scone_tf.system import cli, files, runtime
 
 from . import convert, download, sources, verify
 from .plan import Options, Plan

@@ -7,12 +7,12 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from scone_tf import console, files
-from scone_tf.console import log
+from scone_tf.core.errors import InputError
 from scone_tf.data.index import INDEX_FILE, write_index
 from scone_tf.data.spec import SPEC_FILE, DatasetSpec, write_spec
 from scone_tf.data.store import ClassStore
-from scone_tf.errors import InputError
+from scone_tf.system import console, files
+from scone_tf.system.console import log
 
 from . import journal as journals
 from . import pool

@@ -16,9 +16,9 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from scone_tf import console, files
-from scone_tf.console import log
-from scone_tf.errors import InputError
+from scone_tf.core.errors import InputError
+from scone_tf.system import console, files
+from scone_tf.system.console import log
 
 _FOLDER = ".downloads"
 _ARCHIVES = (".zip", ".tgz", ".tar.gz")

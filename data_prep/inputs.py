@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from scone_tf.core.errors import InputError
 from scone_tf.data import intake
-from scone_tf.errors import InputError
 
 from . import encoding
 from .plan import Picture, Plan, Rejection, assign

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from scone_tf import files
+from scone_tf.core.errors import InputError
 from scone_tf.data.spec import FILE_PATTERN
-from scone_tf.errors import InputError
+from scone_tf.system import files
 
 FOLDER = ".progress"
 _FORMAT = 1

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import charset_normalizer
 
-from scone_tf import console, files
-from scone_tf.console import log
-from scone_tf.errors import InputError
+from scone_tf.core.errors import InputError
+from scone_tf.system import console, files
+from scone_tf.system.console import log
 
 from .plan import Rejection
 from .splits import ALIASES

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import ijson
 
-from scone_tf import files
+from scone_tf.core.errors import InputError
 from scone_tf.data import listing
-from scone_tf.errors import InputError
+from scone_tf.system import files
 
 from .plan import Options
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from scone_tf.errors import InputError
+from scone_tf.core.errors import InputError
 
 
 def _text(value: str | bytes) -> str:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import tqdm
 
-from scone_tf.errors import InputError
+from scone_tf.core.errors import InputError
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
-from scone_tf import console, files
-from scone_tf.console import log
 from scone_tf.data.episode_config import EpisodeConfig
 from scone_tf.data.sampling import EpisodeSampler
 from scone_tf.data.spec import SPLITS
 from scone_tf.data.store import ClassStore
+from scone_tf.system import console, files
+from scone_tf.system.console import log
 
 _WAY, _SHOT, _QUERIES = 5, 5, 3
 _TILE, _GAP, _NAME_WIDTH, _HEADING_HEIGHT = 84, 4, 260, 32

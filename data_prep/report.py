@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from scone_tf import console, files
-from scone_tf.console import log
 from scone_tf.data.spec import SPLITS, DatasetSpec
+from scone_tf.system import console, files
+from scone_tf.system.console import log
 
 from . import official
 from .journal import Written

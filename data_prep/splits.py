@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from scone_tf import console, files
-from scone_tf.console import log
+from scone_tf.core.errors import InputError
 from scone_tf.data.spec import SPLITS
-from scone_tf.errors import InputError
+from scone_tf.system import console, files
+from scone_tf.system.console import log
 
 from . import official
 from .plan import Options

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import platformdirs
 
-from scone_tf.console import log
-from scone_tf.errors import InputError
+from scone_tf.core.errors import InputError
+from scone_tf.system.console import log
 
 from . import download, layout
 from .plan import Options

@@ -4,12 +4,12 @@ import functools
 from collections.abc import Sequence
 from pathlib import Path
 
-from scone_tf import console
-from scone_tf.console import log
+from scone_tf.core.errors import InputError
 from scone_tf.data import intake, records
 from scone_tf.data.spec import SPEC_FILE, SPLITS, DatasetSpec
 from scone_tf.data.store import ClassStore, list_sources, open_sources
-from scone_tf.errors import InputError
+from scone_tf.system import console
+from scone_tf.system.console import log
 
 from . import journal, official, pool, preview, report
 

@@ -5,8 +5,8 @@ import graphlib
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
+from scone_tf.core.errors import InputError
 from scone_tf.data.hierarchy import Graph
-from scone_tf.errors import InputError
 
 from . import layout
 

@@ -20,8 +20,8 @@ from collections.abc import Sequence
 from types import ModuleType
 
 import scone_tf
-from scone_tf import cli
-from scone_tf.errors import suggestion
+from scone_tf.core.errors import suggestion
+from scone_tf.system import cli
 
 COMMANDS = ("predict", "export", "data_prep", "train", "evaluate", "study", "report")
 

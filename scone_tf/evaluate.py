@@ -12,14 +12,14 @@ from typing import Any
 
 from absl import flags
 
-from scone_tf import cli, files, runtime
-from scone_tf.console import log
+from scone_tf.core.errors import InputError
 from scone_tf.data import store
 from scone_tf.data.episode_config import EpisodeConfig
 from scone_tf.data.spec import SPLITS
-from scone_tf.errors import InputError
 from scone_tf.evaluation.results import write_results
 from scone_tf.evaluation.tables import accuracy_table
+from scone_tf.system import cli, files, runtime
+from scone_tf.system.console import log
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -65,11 +65,12 @@ def main(values: flags.FlagValues, arguments: list[str]) -> None:
         files.check_output_file(output, "--output")
 
     runtime.start_tensorflow()
-    from scone_tf import hardware, model_store
     from scone_tf.data.pipeline import Reader
+    from scone_tf.devices import hardware
+    from scone_tf.devices.replicas import Replicas
     from scone_tf.evaluation import testing
     from scone_tf.evaluation.scoring import Evaluator
-    from scone_tf.replicas import Replicas
+    from scone_tf.storage import model_store
 
     replicas, machine = Replicas(), hardware.Hardware(values.precision)
     shots = [int(shot) for shot in values.shots]

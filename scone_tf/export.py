@@ -10,9 +10,9 @@ from typing import Any
 
 from absl import flags
 
-from scone_tf import cli
-from scone_tf.console import log
 from scone_tf.inference import command, settings
+from scone_tf.system import cli
+from scone_tf.system.console import log
 
 
 def define_flags(values: flags.FlagValues) -> None:

@@ -14,11 +14,11 @@ from typing import Any
 
 from absl import flags
 
-from scone_tf import cli, files
-from scone_tf.console import log
-from scone_tf.errors import InputError
+from scone_tf.core.errors import InputError
 from scone_tf.inference import command, folders, labelling, rows
 from scone_tf.inference.gallery import Gallery
+from scone_tf.system import cli, files
+from scone_tf.system.console import log
 
 
 def define_flags(values: flags.FlagValues) -> None:

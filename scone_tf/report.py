@@ -12,9 +12,9 @@ from typing import Any
 
 from absl import flags
 
-from scone_tf import cli
-from scone_tf.errors import InputError
+from scone_tf.core.errors import InputError
 from scone_tf.evaluation.results import PUBLISHED
+from scone_tf.system import cli
 
 
 def define_flags(values: flags.FlagValues) -> None:

@@ -12,12 +12,12 @@ from typing import Any
 
 from absl import flags
 
-from scone_tf import cli, files, runtime
-from scone_tf.console import log
-from scone_tf.errors import InputError, suggestion
+from scone_tf.core.errors import InputError, suggestion
 from scone_tf.evaluation.results import write_results
-from scone_tf.run_dir import RunDir
+from scone_tf.storage.run_dir import RunDir
 from scone_tf.studies import definition
+from scone_tf.system import cli, files, runtime
+from scone_tf.system.console import log
 
 
 def define_flags(values: flags.FlagValues) -> None:

@@ -12,8 +12,8 @@ from typing import Any
 
 from absl import flags
 
-from scone_tf import cli, runtime
 from scone_tf.evaluation.tables import accuracy_table
+from scone_tf.system import cli, runtime
 
 _OVERRIDES = ("train_sources", "valid_sources", "test_sources", "init_from", "seed")
 
@@ -40,7 +40,7 @@ def main(values: flags.FlagValues, arguments: list[str]) -> None:
     cli.require(values, "gin_config")
     runtime.start_tensorflow()
     from scone_tf import config
-    from scone_tf.replicas import Replicas
+    from scone_tf.devices.replicas import Replicas
     from scone_tf.training.run import run
 
     replicas = Replicas()

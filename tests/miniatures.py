@@ -12,16 +12,17 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from scone_tf import cli, console, evaluate, train
-from scone_tf.episode import Episode
+from scone_tf import evaluate, train
+from scone_tf.backbones.conv4 import Conv4
+from scone_tf.backbones.embedding import Execution
+from scone_tf.core.episode import Episode
+from scone_tf.core.preprocessing import Preprocessing
 from scone_tf.heads.centroid import CosineHead
+from scone_tf.layers import module
+from scone_tf.layers.conditioning import ShotConditioning
 from scone_tf.learners.metric import MetricLearner
-from scone_tf.nn import module
-from scone_tf.nn.conditioning import ShotConditioning
-from scone_tf.nn.conv4 import Conv4
-from scone_tf.nn.embedding import Execution
-from scone_tf.preprocessing import Preprocessing
-from scone_tf.run_dir import RunDir
+from scone_tf.storage.run_dir import RunDir
+from scone_tf.system import cli, console
 
 CHECKOUT = Path(__file__).parent.parent
 SIZE = 16

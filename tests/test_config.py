@@ -1,7 +1,8 @@
 import pytest
 
-from scone_tf import config, parts
-from scone_tf.errors import InputError
+from scone_tf import config
+from scone_tf.core import parts
+from scone_tf.core.errors import InputError
 from scone_tf.heads.whitened import WhitenedHead
 
 RECIPES = sorted(path.name for path in config.config_folder().glob("*.gin"))

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from scone_tf import model_store
 from scone_tf.data.spec import SPEC_FILE
+from scone_tf.storage import model_store
 from tests.miniatures import assert_refused, call_evaluate, make_learner
 
 

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
-from scone_tf import model_store, train
-from scone_tf.run_dir import RunDir
+from scone_tf import train
+from scone_tf.storage import model_store
+from scone_tf.storage.run_dir import RunDir
 from scone_tf.training.recipe import Finetuning
 from tests.miniatures import (
     arrays,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
-from scone_tf.run_dir import RunDir
+from scone_tf.storage.run_dir import RunDir
 from tests.miniatures import assert_refused, call_evaluate, call_train
 
 pytestmark = pytest.mark.slow

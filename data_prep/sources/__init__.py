@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from scone_tf.errors import InputError, suggestion
+from scone_tf.core.errors import InputError, suggestion
 
 _MODULES = {
     "ilsvrc_2012": "imagenet",

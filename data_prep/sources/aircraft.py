@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from scone_tf import files
-from scone_tf.errors import InputError
+from scone_tf.core.errors import InputError
+from scone_tf.system import files
 
 from .. import layout, splits
 from ..download import Download

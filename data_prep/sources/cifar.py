@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scone_tf import files
+from scone_tf.system import files
 
 from .. import layout, pickles
 from ..download import Download

@@ -1,7 +1,7 @@
 """CUB-200-2011: whole photos, without the crop to the bird."""
 
-from scone_tf import console
-from scone_tf.errors import InputError
+from scone_tf.core.errors import InputError
+from scone_tf.system import console
 
 from .. import layout, splits
 from ..download import Download

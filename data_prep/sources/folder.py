@@ -5,12 +5,12 @@ import functools
 import os
 from collections.abc import Mapping, Sequence
 
-from scone_tf import console
-from scone_tf.console import log
+from scone_tf.core.errors import InputError
 from scone_tf.data import intake
 from scone_tf.data.listing import is_litter, is_system_folder, list_files
 from scone_tf.data.spec import SPLITS
-from scone_tf.errors import InputError
+from scone_tf.system import console
+from scone_tf.system.console import log
 
 from .. import label_table, layout, splits
 from ..inputs import Files

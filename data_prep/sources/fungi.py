@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from scone_tf import files
+from scone_tf.system import files
 
 from .. import layout, splits
 from ..download import Download

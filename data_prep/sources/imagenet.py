@@ -8,10 +8,10 @@ from typing import IO
 
 import numpy as np
 
-from scone_tf import console
+from scone_tf.core.errors import InputError
 from scone_tf.data import listing
 from scone_tf.data.spec import SPLITS
-from scone_tf.errors import InputError
+from scone_tf.system import console
 
 from .. import layout, upstream
 from ..inputs import Files, Slices

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from scone_tf import files
+from scone_tf.system import files
 
 from .. import layout, pickles
 from ..inputs import Pixels

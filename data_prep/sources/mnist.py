@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from scone_tf import files
-from scone_tf.errors import InputError
+from scone_tf.core.errors import InputError
+from scone_tf.system import files
 
 from .. import layout
 from ..download import Download

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from scone_tf import console, files
-from scone_tf.errors import check_integer
+from scone_tf.core.errors import check_integer
+from scone_tf.system import console, files
 
 from .. import layout, splits
 from ..download import Download

@@ -17,10 +17,10 @@ from typing import Any
 
 import numpy as np
 
-from scone_tf import console, runtime
-from scone_tf.console import log
+from scone_tf.core.errors import InputError, suggestion
 from scone_tf.data import intake, records
-from scone_tf.errors import InputError, suggestion
+from scone_tf.system import console, runtime
+from scone_tf.system.console import log
 
 from .. import splits
 from ..inputs import Slices

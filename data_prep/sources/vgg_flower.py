@@ -5,7 +5,7 @@ from pathlib import Path
 
 import scipy.io
 
-from scone_tf.errors import InputError
+from scone_tf.core.errors import InputError
 
 from .. import layout, splits, upstream
 from ..download import Download

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from scone_tf import parts
-from scone_tf.episode import Episode, Tensor
+from scone_tf.backbones.embedding import Embedder
+from scone_tf.core import parts
+from scone_tf.core.episode import Episode, Tensor
 from scone_tf.heads.base import Head, shots_of
 from scone_tf.heads.centroid import EuclideanHead
 from scone_tf.heads.projection import ProjectedHead
+from scone_tf.layers.conditioning import ShotConditioning
+from scone_tf.layers.context import Moments, Rows
+from scone_tf.layers.module import Module
 from scone_tf.learners.metric import MetricLearner
-from scone_tf.nn.conditioning import ShotConditioning
-from scone_tf.nn.context import Moments, Rows
-from scone_tf.nn.embedding import Embedder
-from scone_tf.nn.module import Module
 
 
 @parts.register

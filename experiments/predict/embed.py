@@ -9,16 +9,16 @@ from pathlib import Path
 import numpy as np
 import photos
 
-from scone_tf import console, runtime
+from scone_tf.system import console, runtime
 
 
 def embed(root: Path, cache: Path, part: str, reference: str) -> None:
     import tensorflow as tf
 
-    from scone_tf import model_store
+    from scone_tf.backbones.vit import ViT
     from scone_tf.inference.features import Featurizer, batches
-    from scone_tf.nn.context import Context
-    from scone_tf.nn.vit import ViT
+    from scone_tf.layers.context import Context
+    from scone_tf.storage import model_store
 
     paths, labels = photos.listing(root, part)
     featurizer = Featurizer(model_store.load(reference))

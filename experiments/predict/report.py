@@ -17,12 +17,12 @@ import photos
 import studies
 from scipy import stats
 
-from scone_tf import console, files
 from scone_tf.heads.centroid import CosineHead
 from scone_tf.heads.logistic import LogisticHead
 from scone_tf.heads.whitened import WhitenedHead
 from scone_tf.inference import trust
 from scone_tf.inference.fitted import PATCH_WEIGHT
+from scone_tf.system import console, files
 
 PEER = Path(__file__).parents[2] / "benchmarks" / "predict_peer.py"
 EPISODES = {"1": 100, "5": 30, "20": 15, "1-10": 30}

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from scone_tf import console, files
 from scone_tf.evaluation.results import read_results
 from scone_tf.evaluation.statistics import mean_and_interval
+from scone_tf.system import console, files
 
 BINDINGS = [
     "image_size=64", "finetune_steps=200", "Finetuning.decay_every=100", "train_shots=(1, 20)",

@@ -8,13 +8,13 @@ import numpy as np
 import photos
 from scipy import special
 
-from scone_tf import runtime
 from scone_tf.evaluation.statistics import mean_and_interval
+from scone_tf.system import runtime
 
 runtime.start_tensorflow()
+from scone_tf.backbones import vit  # noqa: E402
 from scone_tf.heads.base import Head  # noqa: E402
 from scone_tf.inference.decision import CrossValidator, HeldOut  # noqa: E402
-from scone_tf.nn import vit  # noqa: E402
 
 
 class Cache:

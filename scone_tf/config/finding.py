@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from scone_tf.errors import InputError, suggestion
+from scone_tf.core.errors import InputError, suggestion
 
 
 def config_folder() -> Path:

@@ -7,14 +7,15 @@ from typing import Any
 
 import gin
 
-from scone_tf import learners, parts  # noqa: F401  (Importing the learners registers every part.)
+from scone_tf import learners  # noqa: F401  (Importing the learners registers every part.)
 from scone_tf.config.finding import find_config
 from scone_tf.config.parsing import Binding, Reference, read_file, read_text, references
+from scone_tf.core import parts
+from scone_tf.core.errors import InputError, suggestion
+from scone_tf.core.preprocessing import Preprocessing
 from scone_tf.data.augmentation import Augmentation
 from scone_tf.data.episode_config import EpisodeConfig
-from scone_tf.errors import InputError, suggestion
-from scone_tf.hardware import Hardware
-from scone_tf.preprocessing import Preprocessing
+from scone_tf.devices.hardware import Hardware
 from scone_tf.training.difficulty import DifficultySampling
 from scone_tf.training.recipe import Finetuning, Pretraining, Recipe
 from scone_tf.training.run import Configured

@@ -8,9 +8,10 @@ from typing import Any
 
 from gin import config_parser
 
-from scone_tf import files, parts
 from scone_tf.config.finding import config_folder, find_config
-from scone_tf.errors import InputError
+from scone_tf.core import parts
+from scone_tf.core.errors import InputError
+from scone_tf.system import files
 
 _MAX_BYTES = 1 << 20
 

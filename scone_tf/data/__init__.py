@@ -1,5 +1,8 @@
 """Meta-Dataset's records and episodes. Importing this package does not import TensorFlow."""
 
+from scone_tf.core.episode import Batch, Episode
+from scone_tf.core.errors import InputError
+from scone_tf.core.preprocessing import Preprocessing
 from scone_tf.data.augmentation import Augmentation
 from scone_tf.data.datasets import (
     batches,
@@ -10,9 +13,6 @@ from scone_tf.data.datasets import (
     numpy_episodes,
 )
 from scone_tf.data.episode_config import EpisodeConfig
-from scone_tf.episode import Batch, Episode
-from scone_tf.errors import InputError
-from scone_tf.preprocessing import Preprocessing
 
 __all__ = [
     "Augmentation",

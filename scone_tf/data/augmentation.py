@@ -4,8 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from scone_tf.errors import check_choice, check_integer, check_number
-from scone_tf.preprocessing import Preprocessing
+from scone_tf.core.errors import check_choice, check_integer, check_number
+from scone_tf.core.preprocessing import Preprocessing
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,14 +9,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from scone_tf.console import log
+from scone_tf.core.episode import Batch, Episode
+from scone_tf.core.errors import InputError, check_integer, check_number
+from scone_tf.core.preprocessing import Preprocessing
 from scone_tf.data import sampling
 from scone_tf.data.augmentation import Augmentation
 from scone_tf.data.episode_config import EpisodeConfig
 from scone_tf.data.store import ClassStore, open_sources
-from scone_tf.episode import Batch, Episode
-from scone_tf.errors import InputError, check_integer, check_number
-from scone_tf.preprocessing import Preprocessing
+from scone_tf.system.console import log
 
 if TYPE_CHECKING:
     import tensorflow as tf

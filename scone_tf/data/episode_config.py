@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from scone_tf.errors import BadSetting, check_integer, check_number
+from scone_tf.core.errors import BadSetting, check_integer, check_number
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from scone_tf.core.episode import Tensor
+from scone_tf.core.errors import InputError
 from scone_tf.data.store import ClassStore
-from scone_tf.episode import Tensor
-from scone_tf.errors import InputError
 
 _FEATURES = {"image": tf.io.FixedLenFeature([], tf.string)}
 # TensorFlow does not say which element its decoder failed on, but it is one of those in flight.

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from scone_tf.episode import Tensor
-from scone_tf.preprocessing import Preprocessing
+from scone_tf.core.episode import Tensor
+from scone_tf.core.preprocessing import Preprocessing
 
 # Resizes float32 [1, height, width, 3] with antialiasing: (image, new height, new width,
 # interpolation). None keeps a side as it is.

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from scone_tf import files
+from scone_tf.system import files
 
 INDEX_FILE = "records.index"
 FORMAT = 1

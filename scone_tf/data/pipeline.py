@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from scone_tf import runtime
+from scone_tf.core.episode import Batch, Episode, Tensor
+from scone_tf.core.errors import InputError
+from scone_tf.core.preprocessing import Preprocessing
 from scone_tf.data import images, sampling
 from scone_tf.data.augmentation import Augmentation
 from scone_tf.data.examples import encoded_images, read_examples
 from scone_tf.data.image_cache import ImageCache
 from scone_tf.data.store import ClassStore
-from scone_tf.episode import Batch, Episode, Tensor
-from scone_tf.errors import InputError
-from scone_tf.preprocessing import Preprocessing
+from scone_tf.system import runtime
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,8 +14,8 @@ from pathlib import Path
 import google_crc32c
 import numpy as np
 
-from scone_tf import files
-from scone_tf.errors import InputError
+from scone_tf.core.errors import InputError
+from scone_tf.system import files
 
 _HEADER = struct.Struct("<QI")  # The payload's length, and that length's checksum.
 _FOOTER = struct.Struct("<I")  # The payload's checksum.

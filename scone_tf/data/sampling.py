@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from scone_tf import console
+from scone_tf.core.errors import InputError, check_integer
 from scone_tf.data.episode_config import EpisodeConfig
 from scone_tf.data.spec import SPLITS, DatasetSpec
-from scone_tf.errors import InputError, check_integer
+from scone_tf.system import console
 
 MAX_LEAF_SPAN = 392  # The least cap under which all of ImageNet's training classes can appear.
 

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from scone_tf import files
+from scone_tf.core.errors import InputError, check_choice
 from scone_tf.data.hierarchy import Graph
-from scone_tf.errors import InputError, check_choice
+from scone_tf.system import files
 
 SPLITS = ("train", "valid", "test")
 SPEC_FILE = "dataset_spec.json"

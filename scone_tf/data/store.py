@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import platformdirs
 
-from scone_tf import console, files
+from scone_tf.core.errors import InputError, suggestion
 from scone_tf.data import records
 from scone_tf.data.index import INDEX_FILE, Index, open_index, write_index
 from scone_tf.data.spec import FILE_PATTERN, SPEC_FILE, read_spec
-from scone_tf.errors import InputError, suggestion
+from scone_tf.system import console, files
 
 
 @contextlib.contextmanager

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from scone_tf import files
+from scone_tf.system import files
 
 FORMAT = 1
 PUBLISHED = ("table1", "table2", "table3")  # The tables that a report can set beside ours.

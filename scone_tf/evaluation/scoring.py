@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from scone_tf import console
+from scone_tf.core.errors import InputError
 from scone_tf.data import pipeline
 from scone_tf.data.examples import iterate
 from scone_tf.data.sampling import EpisodePlan
-from scone_tf.errors import InputError
+from scone_tf.devices.replicas import Replicas
 from scone_tf.evaluation.task import Task
 from scone_tf.learners.base import EpisodicLearner
-from scone_tf.replicas import Replicas
+from scone_tf.system import console
 
 _FEATURE_BYTES = 256 << 20
 _Logits = Iterator[tuple[int, np.ndarray]]  # An episode's number, and its logits [query, way].

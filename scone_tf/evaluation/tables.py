@@ -1,7 +1,7 @@
 """Results as a table for the terminal."""
 
-from scone_tf import console
 from scone_tf.evaluation.results import Row
+from scone_tf.system import console
 
 _STAGE_TITLES = {"pretrain": "pre-trained", "finetune": "fine-tuned"}
 

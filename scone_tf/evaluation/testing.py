@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 
 import scone_tf
-from scone_tf import console
 from scone_tf.data.episode_config import EpisodeConfig
 from scone_tf.data.sampling import EpisodeSampler
 from scone_tf.data.store import ClassStore
@@ -17,7 +16,8 @@ from scone_tf.evaluation.results import Row
 from scone_tf.evaluation.scoring import Evaluator
 from scone_tf.evaluation.statistics import mean_and_interval
 from scone_tf.evaluation.task import Task
-from scone_tf.model_store import Model, Origin
+from scone_tf.storage.model_store import Model, Origin
+from scone_tf.system import console
 
 
 def make_tasks(

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from scone_tf import parts
-from scone_tf.episode import Episode, Tensor
-from scone_tf.nn.module import Module
+from scone_tf.core import parts
+from scone_tf.core.episode import Episode, Tensor
+from scone_tf.layers.module import Module
 
 
 def membership(labels: Tensor) -> Tensor:

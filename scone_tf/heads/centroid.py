@@ -5,10 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 from keras import ops
 
-from scone_tf.episode import Tensor
-from scone_tf.errors import check_choice, check_number
+from scone_tf.core.episode import Tensor
+from scone_tf.core.errors import check_choice, check_number
+from scone_tf.core.parts import register
 from scone_tf.heads.base import Head, membership
-from scone_tf.parts import register
 
 _CALIBRATED_LOGIT = 10.0
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from scone_tf.episode import Tensor
-from scone_tf.errors import BadSetting, check_integer, check_number
+from scone_tf.core.episode import Tensor
+from scone_tf.core.errors import BadSetting, check_integer, check_number
+from scone_tf.core.parts import register
 from scone_tf.heads.base import Head
 from scone_tf.heads.centroid import EuclideanHead, class_means
-from scone_tf.parts import register
 
 
 @register

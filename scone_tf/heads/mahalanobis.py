@@ -2,10 +2,10 @@
 
 import tensorflow as tf
 
-from scone_tf.episode import Tensor
+from scone_tf.core.episode import Tensor
+from scone_tf.core.parts import register
 from scone_tf.heads.base import Head, membership
 from scone_tf.heads.centroid import class_means
-from scone_tf.parts import register
 
 
 @register

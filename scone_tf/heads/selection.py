@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from scone_tf.episode import Tensor
+from scone_tf.core.episode import Tensor
 from scone_tf.heads.base import Head, cross_entropy
 from scone_tf.heads.centroid import class_means, unit_length
 

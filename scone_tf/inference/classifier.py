@@ -8,13 +8,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from scone_tf import files
+from scone_tf.core.errors import InputError, check_choice, check_integer
 from scone_tf.data.intake import UnreadableImage
-from scone_tf.errors import InputError, check_choice, check_integer
-from scone_tf.inference import exporting, fitted, settings, support
+from scone_tf.inference import exporting, fitted, inputs, settings, support
 from scone_tf.inference.features import Featurizer, batches
 from scone_tf.inference.prediction import UNKNOWN, Prediction
 from scone_tf.inference.trust import Report
+from scone_tf.system import files
 
 
 class NotFittedError(InputError, AttributeError):
@@ -70,7 +70,7 @@ class FewShotClassifier:
 
     def score(self, images: Any, labels: Any = None) -> float:
         """The accuracy, from 0 to 1, on what `fit` could take."""
-        sources, names = support.listed(images, labels, self._state.classes)
+        sources, names = inputs.listed(images, labels, self._state.classes)
         return float(np.mean(self.predict(sources).astype(object) == np.array(names, object)))
 
     def stream(self, images: Any, top_k: int = 1) -> Iterator[Prediction]:
@@ -78,7 +78,7 @@ class FewShotClassifier:
         check_integer("top_k", top_k)
         state, limit, classes = self._state, self._limit(), self._state.classes
         featurizer, size = state.featurizer, state.featurizer.batch_size
-        for batch in batches(featurizer.reader.each(support.as_sources(images), 2 * size), size):
+        for batch in batches(featurizer.reader.each(inputs.as_sources(images), 2 * size), size):
             if pixels := [each for each in batch if not isinstance(each, UnreadableImage)]:
                 outputs = state.decision(featurizer.embed(pixels, state.support.condition))
                 results = zip(*(output.numpy() for output in outputs), strict=True)
@@ -157,7 +157,7 @@ class FewShotClassifier:
 
     def _learn(self, old: fitted.Fitted | None, images: Any, labels: Any) -> Self:
         settings.check(**self.get_params())
-        sources, names = support.listed(images, labels, old.support.names if old else ())
+        sources, names = inputs.listed(images, labels, old.support.names if old else ())
         self._check_names(names)
         key = (os.fspath(self.model), self.pooling)
         if not old and key not in self._opened:
@@ -183,12 +183,12 @@ class FewShotClassifier:
         return self.max_distance
 
     def _readable(self, images: Any) -> Iterator[Prediction]:
-        sources = support.as_sources(images)
+        sources = inputs.as_sources(images)
         for position, prediction in enumerate(self.stream(sources)):
             if prediction.error:
                 source = sources[position] if isinstance(sources, list | tuple) else None
                 raise InputError(
-                    f"Cannot read {support.describe(source, position)}: {prediction.error}. "
+                    f"Cannot read {inputs.describe(source, position)}: {prediction.error}. "
                     "`stream` goes on past such images."
                 )
             yield prediction

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from scone_tf import console, runtime
-from scone_tf.console import log
-from scone_tf.errors import InputError
+from scone_tf.core.errors import InputError
 from scone_tf.inference import folders, settings
+from scone_tf.system import console, runtime
+from scone_tf.system.console import log
 
 if TYPE_CHECKING:
     from scone_tf.inference.classifier import FewShotClassifier

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from scone_tf import console
-from scone_tf.episode import Tensor
+from scone_tf.core.episode import Tensor
 from scone_tf.heads.base import Head
 from scone_tf.heads.centroid import class_means, unit_length
 from scone_tf.heads.logistic import LogisticHead
+from scone_tf.system import console
 
 # Up to this many examples, each is left out alone. Beyond, the total work stays about the same.
 _ONE_AT_A_TIME = 500

@@ -11,14 +11,14 @@ from pathlib import Path
 import tensorflow as tf
 from tensorflow.lite.python.convert_phase import ConverterError  # It has no public name.
 
-from scone_tf import files, interrupts, runtime
+from scone_tf.core.episode import Tensor
+from scone_tf.core.errors import InputError
 from scone_tf.data import images
-from scone_tf.episode import Tensor
-from scone_tf.errors import InputError
 from scone_tf.inference.decision import Decision
 from scone_tf.inference.pixels import model_pixels
 from scone_tf.inference.prediction import UNKNOWN
 from scone_tf.learners.metric import MetricLearner
+from scone_tf.system import files, interrupts, runtime
 
 
 def _resize_weights(old: Tensor, new: Tensor, interpolation: str) -> Tensor:

@@ -7,15 +7,16 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from scone_tf import console, parts
-from scone_tf.episode import Tensor
-from scone_tf.errors import InputError
+from scone_tf.backbones.embedding import Execution
+from scone_tf.core import parts
+from scone_tf.core.episode import Tensor
+from scone_tf.core.errors import InputError
 from scone_tf.inference.pixels import PixelReader
+from scone_tf.layers import module
+from scone_tf.layers.context import Moments
 from scone_tf.learners.metric import MetricLearner
-from scone_tf.model_store import Model
-from scone_tf.nn import module
-from scone_tf.nn.context import Moments
-from scone_tf.nn.embedding import Execution
+from scone_tf.storage.model_store import Model
+from scone_tf.system import console
 
 T = TypeVar("T")
 _PIXELS_PER_PASS = {"CPU": 8 * 224**2, "GPU": 64 * 224**2}

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from scone_tf import files, model_store, parts, tensor_file
-from scone_tf.errors import InputError, check_number
+from scone_tf.backbones.vit import ViT
+from scone_tf.core import parts
+from scone_tf.core.errors import InputError, check_number
 from scone_tf.heads.base import Head
 from scone_tf.heads.logistic import LogisticHead
 from scone_tf.heads.whitened import WhitenedHead
@@ -16,8 +17,9 @@ from scone_tf.inference import trust
 from scone_tf.inference.decision import CrossValidator, Decision
 from scone_tf.inference.features import Featurizer
 from scone_tf.inference.support import Support, numbered
-from scone_tf.model_store import Model
-from scone_tf.nn.vit import ViT
+from scone_tf.storage import model_store
+from scone_tf.storage.model_store import Model
+from scone_tf.system import files, tensor_file
 
 FORMAT = 1
 PATCH_WEIGHT = 1.0  # Chosen by experiments/predict/choose.py.

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from scone_tf import console
-from scone_tf.console import log
+from scone_tf.core.errors import InputError
 from scone_tf.data import listing
-from scone_tf.errors import InputError
+from scone_tf.system import console
+from scone_tf.system.console import log
 
 _LAYOUT = "Put each class's images in a folder of its own, as in examples/cat/1.jpg."
 

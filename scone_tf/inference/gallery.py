@@ -10,9 +10,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from scone_tf import console, files
 from scone_tf.data import intake
 from scone_tf.inference.prediction import UNKNOWN, Prediction
+from scone_tf.system import console, files
 
 _MOST_IMAGES = 3000  # About 25 MB, which a browser still opens at once.
 _LEAST_PER_LABEL = 6

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from scone_tf import console
-from scone_tf.console import log
-from scone_tf.errors import InputError
+from scone_tf.core.errors import InputError
 from scone_tf.inference import rows
 from scone_tf.inference.gallery import Gallery
+from scone_tf.system import console
+from scone_tf.system.console import log
 
 if TYPE_CHECKING:
     from scone_tf.inference.classifier import FewShotClassifier

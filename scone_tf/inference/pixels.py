@@ -11,11 +11,11 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from scone_tf import runtime
+from scone_tf.core.episode import Tensor
+from scone_tf.core.preprocessing import Preprocessing
 from scone_tf.data import images, intake
 from scone_tf.data.intake import UnreadableImage
-from scone_tf.episode import Tensor
-from scone_tf.preprocessing import Preprocessing
+from scone_tf.system import runtime
 
 
 def model_pixels(resized: Tensor, preprocessing: Preprocessing) -> Tensor:

@@ -11,11 +11,11 @@ from typing import Any
 
 import tqdm
 
-from scone_tf import console
-from scone_tf.console import log
-from scone_tf.errors import InputError
+from scone_tf.core.errors import InputError
 from scone_tf.inference.prediction import Prediction
-from scone_tf.spreadsheet import as_text, csv_line
+from scone_tf.system import console
+from scone_tf.system.console import log
+from scone_tf.system.spreadsheet import as_text, csv_line
 
 FORMAT = 1
 FORMATS = ("csv", "jsonl")

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from scone_tf import files
-from scone_tf.errors import BadSetting, InputError, check_choice, check_number
+from scone_tf.core.errors import BadSetting, InputError, check_choice, check_number
+from scone_tf.system import files
 
 DEFAULT_MODEL = "hf://facebook/dinov2-small"
 HEADS = ("auto", "means", "logistic", "model")

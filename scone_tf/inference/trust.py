@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from scone_tf import console
 from scone_tf.inference.decision import HeldOut
+from scone_tf.system import console
 
 LEAST_FOR_CALIBRATION = 10
 # These three were chosen by experiments/predict/choose.py.

@@ -7,13 +7,13 @@ import keras
 import numpy as np
 from keras import ops
 
-from scone_tf import parts
-from scone_tf.episode import Episode, Tensor
-from scone_tf.errors import InputError, check_number
+from scone_tf.backbones.base import Backbone
+from scone_tf.backbones.embedding import Embedder, Execution
+from scone_tf.core import parts
+from scone_tf.core.episode import Episode, Tensor
+from scone_tf.core.errors import InputError, check_number
+from scone_tf.core.preprocessing import Preprocessing
 from scone_tf.heads.base import cross_entropy
-from scone_tf.nn.backbone import Backbone
-from scone_tf.nn.embedding import Embedder, Execution
-from scone_tf.preprocessing import Preprocessing
 
 
 class Objective(NamedTuple):

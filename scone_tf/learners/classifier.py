@@ -6,11 +6,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from scone_tf.episode import Batch, Tensor
-from scone_tf.errors import InputError, check_number
+from scone_tf.core.episode import Batch, Tensor
+from scone_tf.core.errors import InputError, check_number
+from scone_tf.core.parts import register
+from scone_tf.layers.module import Module
 from scone_tf.learners.base import Learner, Objective, classification_objective
-from scone_tf.nn.module import Module
-from scone_tf.parts import register
 
 
 class SourceHeads(Module):

@@ -3,18 +3,18 @@
 import numpy as np
 from keras import ops
 
-from scone_tf import parts
-from scone_tf.episode import Episode, Tensor
-from scone_tf.errors import BadSetting, check_choice, check_integer, check_number
+from scone_tf.backbones.embedding import Embedder
+from scone_tf.core import parts
+from scone_tf.core.episode import Episode, Tensor
+from scone_tf.core.errors import BadSetting, check_choice, check_integer, check_number
 from scone_tf.heads.base import Head
 from scone_tf.heads.generated import GeneratedHead
 from scone_tf.heads.mahalanobis import MahalanobisHead
+from scone_tf.layers.context import Modulation, Moments, Rows, TaskModulation
+from scone_tf.layers.module import Module
+from scone_tf.learners.adaptation import FilmGenerator, SetEncoder
 from scone_tf.learners.base import EpisodicLearner, Objective, classification_objective
 from scone_tf.learners.metric import Adapted, MetricLearner, check_head
-from scone_tf.nn.adaptation import FilmGenerator, SetEncoder
-from scone_tf.nn.context import Modulation, Moments, Rows, TaskModulation
-from scone_tf.nn.embedding import Embedder
-from scone_tf.nn.module import Module
 
 
 class _SupportShares(Module):

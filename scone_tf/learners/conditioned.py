@@ -5,12 +5,12 @@ from typing import Any
 import keras
 import numpy as np
 
-from scone_tf.episode import Tensor
-from scone_tf.errors import BadSetting, check_choice, check_number
+from scone_tf.backbones.embedding import Embedder
+from scone_tf.core.episode import Tensor
+from scone_tf.core.errors import BadSetting, check_choice, check_number
+from scone_tf.layers.conditioning import ShotConditioning
+from scone_tf.layers.context import Moments, Rows
 from scone_tf.learners.base import EpisodicLearner, Objective
-from scone_tf.nn.conditioning import ShotConditioning
-from scone_tf.nn.context import Moments, Rows
-from scone_tf.nn.embedding import Embedder
 
 STATISTICS = ("frozen", "support", "batch", "running", "running_joint")
 MOMENTUM = 0.9

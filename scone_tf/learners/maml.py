@@ -6,17 +6,17 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from scone_tf import parts
-from scone_tf.episode import Episode, Tensor
-from scone_tf.errors import BadSetting, check_choice, check_integer, check_number
+from scone_tf.backbones.embedding import Execution
+from scone_tf.core import parts
+from scone_tf.core.episode import Episode, Tensor
+from scone_tf.core.errors import BadSetting, check_choice, check_integer, check_number
 from scone_tf.heads.base import cross_entropy, shots_of
+from scone_tf.layers.conditioning import ShotConditioning
+from scone_tf.layers.context import Modulation, Moments
+from scone_tf.layers.dense import Dense
 from scone_tf.learners.base import Objective, classification_objective
 from scone_tf.learners.conditioned import ConditionedLearner
 from scone_tf.learners.metric import MetricLearner
-from scone_tf.nn.conditioning import ShotConditioning
-from scone_tf.nn.context import Modulation, Moments
-from scone_tf.nn.dense import Dense
-from scone_tf.nn.embedding import Execution
 
 
 class FastWeights(NamedTuple):

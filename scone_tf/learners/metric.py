@@ -9,15 +9,15 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from scone_tf import parts
-from scone_tf.episode import Episode, Tensor
-from scone_tf.errors import BadSetting
+from scone_tf.core import parts
+from scone_tf.core.episode import Episode, Tensor
+from scone_tf.core.errors import BadSetting
 from scone_tf.heads.base import Head, shots_of
 from scone_tf.heads.centroid import EuclideanHead
+from scone_tf.layers.conditioning import ShotConditioning
+from scone_tf.layers.context import Moments, Rows
 from scone_tf.learners.base import Objective, classification_objective
 from scone_tf.learners.conditioned import ConditionedLearner
-from scone_tf.nn.conditioning import ShotConditioning
-from scone_tf.nn.context import Moments, Rows
 
 _FITTED_IMAGES_PER_CLASS = 300  # Bounds the memory of `finish`.
 

@@ -2,8 +2,8 @@
 
 from keras import ops
 
-from scone_tf import parts
-from scone_tf.episode import Tensor
+from scone_tf.core import parts
+from scone_tf.core.episode import Tensor
 from scone_tf.heads.centroid import class_means
 from scone_tf.learners.maml import GradientLearner
 

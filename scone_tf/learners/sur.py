@@ -7,18 +7,18 @@ import keras
 import numpy as np
 from keras import ops
 
-from scone_tf import parts
-from scone_tf.episode import Batch, Tensor
-from scone_tf.errors import check_integer
+from scone_tf.core import parts
+from scone_tf.core.episode import Batch, Tensor
+from scone_tf.core.errors import check_integer
 from scone_tf.heads.centroid import CosineHead
 from scone_tf.heads.selection import SelectionHead
+from scone_tf.layers.context import INPUT, Modulation
+from scone_tf.layers.film import Film
+from scone_tf.layers.module import Module
 from scone_tf.learners.base import EpisodicLearner, Objective
 from scone_tf.learners.classifier import SourceHeads
 from scone_tf.learners.conditioned import MOMENTUM
 from scone_tf.learners.metric import MetricLearner
-from scone_tf.nn.context import INPUT, Modulation
-from scone_tf.nn.film import Film
-from scone_tf.nn.module import Module
 
 
 class _SourceMoments(Module):

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scone_tf import console
-from scone_tf.errors import InputError, suggestion
+from scone_tf.core.errors import InputError, suggestion
 from scone_tf.evaluation.statistics import mean_and_interval, seed_interval
 from scone_tf.reporting.inputs import Result, Test
+from scone_tf.system import console
 
 
 class Difference(NamedTuple):

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 from PIL import Image
 
-from scone_tf import console
-from scone_tf.console import log
 from scone_tf.data.sampling import EpisodePlan, EpisodeSampler
 from scone_tf.data.store import ClassStore
 from scone_tf.evaluation.task import Task
 from scone_tf.reporting import plotting
 from scone_tf.reporting.inputs import Result
 from scone_tf.reporting.items import Plot
+from scone_tf.system import console
+from scone_tf.system.console import log
 
 _CLASSES, _SUPPORT, _QUERIES = 10, 3, 6
 _TILE, _STEP = 64, 68

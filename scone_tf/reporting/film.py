@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from scone_tf import files, run_dir, runtime, tensor_file
-from scone_tf.console import log
-from scone_tf.errors import check_integer
+from scone_tf.core.errors import check_integer
+from scone_tf.core.smoothing import MAX_ROWS, log_shot_kernel, smoothing_kernel
 from scone_tf.reporting import plotting
 from scone_tf.reporting.comparison import Comparison
 from scone_tf.reporting.items import Plot
-from scone_tf.smoothing import MAX_ROWS, log_shot_kernel, smoothing_kernel
+from scone_tf.storage import run_dir
+from scone_tf.system import files, runtime, tensor_file
+from scone_tf.system.console import log
 
 _EXAMPLE_SHOTS = np.array([1, 10, 23, 103])  # The paper's, for its 200 rows.
 _LEAST_ROWS = 5  # UMAP needs neighbours.

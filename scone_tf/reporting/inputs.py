@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from scone_tf import console, files
+from scone_tf.core.errors import InputError, check_choice, check_integer, check_number
 from scone_tf.data.episode_config import EpisodeConfig
 from scone_tf.data.spec import SPLITS
-from scone_tf.errors import InputError, check_choice, check_integer, check_number
 from scone_tf.evaluation.results import FORMAT, Row
-from scone_tf.run_dir import STUDY_RUNS, RunDir
+from scone_tf.storage.run_dir import STUDY_RUNS, RunDir
+from scone_tf.system import console, files
 
 
 @dataclasses.dataclass(frozen=True)

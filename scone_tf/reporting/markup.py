@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Sequence
 
-from scone_tf import console
 from scone_tf.reporting.items import Cell, Item, Number, Table
-from scone_tf.spreadsheet import as_text, csv_line
+from scone_tf.system import console
+from scone_tf.system.spreadsheet import as_text, csv_line
 
 _LATEX = {
     **{char: f"\\{char}" for char in "#$%&_{}"},

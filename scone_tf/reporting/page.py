@@ -5,8 +5,8 @@ import html
 import itertools
 from collections.abc import Mapping, Sequence
 
-from scone_tf import console
 from scone_tf.reporting.items import Cell, Item, Number, Table
+from scone_tf.system import console
 
 _HEAD = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8">

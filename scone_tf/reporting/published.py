@@ -1,6 +1,6 @@
 """The SCONE paper's own figures, to stand beside ours. None of them was measured here."""
 
-from scone_tf.errors import check_choice
+from scone_tf.core.errors import check_choice
 from scone_tf.reporting.accuracy_tables import ranked_table
 from scone_tf.reporting.items import Table
 

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from scone_tf import console
+from scone_tf.core.errors import InputError
 from scone_tf.data.sampling import EpisodeSampler
 from scone_tf.data.spec import SPLITS
 from scone_tf.data.store import ClassStore
-from scone_tf.errors import InputError
 from scone_tf.evaluation.statistics import mean_and_interval
 from scone_tf.reporting import plotting
 from scone_tf.reporting.accuracy_tables import ranked_table, without_ranks
 from scone_tf.reporting.comparison import Comparison, difference, per_episode, shots_text
 from scone_tf.reporting.inputs import Result, Test
 from scone_tf.reporting.items import Item, Plot, Table
+from scone_tf.system import console
 
 _RANGES = {"Under 5": (0, 5), "5 to 15": (5, 15), "15 or more": (15, np.inf)}
 _SAMPLED_EPISODES = 600

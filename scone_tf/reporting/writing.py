@@ -4,8 +4,6 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from scone_tf import console, files
-from scone_tf.console import log
 from scone_tf.data.store import ClassStore, list_sources, open_sources
 from scone_tf.reporting import (
     accuracy_tables,
@@ -22,6 +20,8 @@ from scone_tf.reporting import (
 )
 from scone_tf.reporting.comparison import Comparison
 from scone_tf.reporting.items import Item, Plot, Table
+from scone_tf.system import console, files
+from scone_tf.system.console import log
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from scone_tf import files
-from scone_tf.errors import InputError, check_choice, suggestion
+from scone_tf.core.errors import InputError, check_choice, suggestion
 from scone_tf.evaluation.results import PUBLISHED
+from scone_tf.system import files
 
 FORMAT = 1
 _MAX_BYTES = 1 << 20

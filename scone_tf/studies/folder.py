@@ -4,12 +4,13 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from scone_tf import config, files
-from scone_tf.errors import InputError
+from scone_tf import config
+from scone_tf.core.errors import InputError
 from scone_tf.evaluation.results import FORMAT, Row, read_results, write_results
-from scone_tf.run_dir import STUDY_RESULTS, STUDY_RUNS, Manifest, RunDir
+from scone_tf.storage.run_dir import STUDY_RESULTS, STUDY_RUNS, Manifest, RunDir
 from scone_tf.studies.definition import Study
 from scone_tf.studies.plan import Plan, Run
+from scone_tf.system import files
 from scone_tf.training.resuming import check_continues
 from scone_tf.training.run import Configured
 

@@ -6,7 +6,7 @@ import re
 import statistics
 from collections.abc import Callable, Sequence
 
-from scone_tf.errors import InputError
+from scone_tf.core.errors import InputError
 from scone_tf.evaluation.results import Row
 from scone_tf.studies.definition import Method, Study, slug
 

@@ -9,12 +9,12 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from scone_tf import interrupts
-from scone_tf.console import log, printable
-from scone_tf.errors import InputError
+from scone_tf.core.errors import InputError
 from scone_tf.studies.definition import Method
 from scone_tf.studies.folder import StudyFolder
 from scone_tf.studies.plan import Run
+from scone_tf.system import interrupts
+from scone_tf.system.console import log, printable
 from scone_tf.training.run_data import RunData
 
 _TRAIN = ("-m", "scone_tf.train")

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from scone_tf import files, tensor_file
-from scone_tf.console import log
-from scone_tf.errors import InputError
-from scone_tf.nn import module
-from scone_tf.run_dir import StageDir
+from scone_tf.core.errors import InputError
+from scone_tf.layers import module
+from scone_tf.storage.run_dir import StageDir
+from scone_tf.system import files, tensor_file
+from scone_tf.system.console import log
 from scone_tf.training.selection import best_step, ranking
 
 

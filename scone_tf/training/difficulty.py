@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from scone_tf.episode import Episode, Tensor
-from scone_tf.errors import InputError, check_choice, check_integer, check_number
+from scone_tf.core.episode import Episode, Tensor
+from scone_tf.core.errors import InputError, check_choice, check_integer, check_number
 from scone_tf.heads.base import cross_entropy, shots_of
 from scone_tf.learners.base import EpisodicLearner
 from scone_tf.training.optimizer import set_local

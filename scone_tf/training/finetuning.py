@@ -3,15 +3,17 @@
 import dataclasses
 from typing import Any
 
-from scone_tf import console, model_store, parts
-from scone_tf.console import log
+from scone_tf.core import parts
+from scone_tf.core.episode import Episode
+from scone_tf.core.errors import InputError
 from scone_tf.data import pipeline
 from scone_tf.data.examples import iterate
-from scone_tf.episode import Episode
-from scone_tf.errors import InputError
+from scone_tf.layers import module
 from scone_tf.learners.base import EpisodicLearner
-from scone_tf.model_store import Model
-from scone_tf.nn import module
+from scone_tf.storage import model_store
+from scone_tf.storage.model_store import Model
+from scone_tf.system import console
+from scone_tf.system.console import log
 from scone_tf.training.difficulty import Weighting
 from scone_tf.training.memory import fit_to_memory
 from scone_tf.training.monitor import film_drift

@@ -5,12 +5,12 @@ import dataclasses
 import numpy as np
 import tensorflow as tf
 
-from scone_tf.console import log
-from scone_tf.episode import Episode
-from scone_tf.errors import InputError
-from scone_tf.hardware import Hardware
+from scone_tf.core.episode import Episode
+from scone_tf.core.errors import InputError
+from scone_tf.devices.hardware import Hardware
+from scone_tf.devices.replicas import Replicas
 from scone_tf.learners.base import EpisodicLearner
-from scone_tf.replicas import Replicas
+from scone_tf.system.console import log
 
 
 def blank_episode(way: int, support: int, query: int, size: int) -> Episode:

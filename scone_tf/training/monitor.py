@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from scone_tf import console
-from scone_tf.episode import Episode
-from scone_tf.nn.backbone import Backbone
+from scone_tf.backbones.base import Backbone
+from scone_tf.core.episode import Episode
+from scone_tf.system import console
 from scone_tf.training.step import Outcome
 
 _SHOWN_ROWS = (1, 2, 3, 5, 10, 20, 40, 100, 200)

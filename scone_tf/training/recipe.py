@@ -4,14 +4,14 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from scone_tf.backbones.base import Backbone
+from scone_tf.core.errors import InputError, check_choice, check_integer, check_number
+from scone_tf.core.preprocessing import Preprocessing
 from scone_tf.data.augmentation import Augmentation
 from scone_tf.data.episode_config import EpisodeConfig
-from scone_tf.errors import InputError, check_choice, check_integer, check_number
-from scone_tf.hardware import Hardware
+from scone_tf.devices.hardware import Hardware
 from scone_tf.learners.base import EpisodicLearner
 from scone_tf.learners.classifier import Classifier
-from scone_tf.nn.backbone import Backbone
-from scone_tf.preprocessing import Preprocessing
 from scone_tf.training.difficulty import DifficultySampling
 
 _WEIGHTED_EPISODES = 4

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from scone_tf.errors import InputError
-from scone_tf.run_dir import STAGES, Manifest
+from scone_tf.core.errors import InputError
+from scone_tf.storage.run_dir import STAGES, Manifest
 
 _STEPS = {"pretrain_steps", "finetune_steps", "Pretraining.steps", "Finetuning.steps"}
 # These trade speed for memory, and a run that ran out of memory must be able to change them.

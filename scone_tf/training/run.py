@@ -6,19 +6,22 @@ import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from scone_tf import files, hardware, model_store, parts
-from scone_tf.console import log
+from scone_tf.core import parts
+from scone_tf.core.errors import InputError
 from scone_tf.data import glyphs, pipeline
 from scone_tf.data.spec import SPEC_FILE
 from scone_tf.data.store import ClassStore
-from scone_tf.errors import InputError
+from scone_tf.devices import hardware
+from scone_tf.devices.replicas import Replicas
 from scone_tf.evaluation import testing
 from scone_tf.evaluation.results import Row, read_results, write_results
 from scone_tf.evaluation.scoring import Evaluator
-from scone_tf.model_store import Model, Origin
-from scone_tf.nn import module
-from scone_tf.replicas import Replicas
-from scone_tf.run_dir import Manifest, RunDir
+from scone_tf.layers import module
+from scone_tf.storage import model_store
+from scone_tf.storage.model_store import Model, Origin
+from scone_tf.storage.run_dir import Manifest, RunDir
+from scone_tf.system import files
+from scone_tf.system.console import log
 from scone_tf.training import finetuning
 from scone_tf.training.recipe import Recipe
 from scone_tf.training.resuming import check_continues

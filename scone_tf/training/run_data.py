@@ -7,12 +7,12 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from scone_tf.core.episode import Batch
+from scone_tf.core.errors import InputError
 from scone_tf.data import pipeline
 from scone_tf.data.augmentation import Augmentation
 from scone_tf.data.sampling import BatchSampler, EpisodeSampler
 from scone_tf.data.store import ClassStore, list_sources, open_sources
-from scone_tf.episode import Batch
-from scone_tf.errors import InputError
 from scone_tf.evaluation.testing import log_sampling, make_tasks
 from scone_tf.training.recipe import Recipe
 

@@ -4,7 +4,7 @@ import math
 
 import tensorflow as tf
 
-from scone_tf.episode import Tensor
+from scone_tf.core.episode import Tensor
 
 SCHEMES = ("baseline", "easy", "hard", "curriculum", "uniform")
 BOUND = 2.58  # Holds 99% of a normal distribution.

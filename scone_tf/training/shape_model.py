@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from scone_tf.episode import Tensor
+from scone_tf.core.episode import Tensor
 
 _DECAY = 0.99  # About a hundred episodes inform the five coefficients.
 _RIDGE = 1e-3  # Also settles the terms that a fixed way or shot makes constant.

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from scone_tf import console, parts
+from scone_tf.core import parts
 from scone_tf.data import pipeline
 from scone_tf.data.examples import iterate
+from scone_tf.devices.replicas import Replicas
 from scone_tf.learners.base import Learner
 from scone_tf.learners.classifier import Classifier
-from scone_tf.model_store import Model
-from scone_tf.replicas import Replicas
-from scone_tf.run_dir import RunDir, StageDir
+from scone_tf.storage.model_store import Model
+from scone_tf.storage.run_dir import RunDir, StageDir
+from scone_tf.system import console
 from scone_tf.training.checkpoints import Checkpoints
 from scone_tf.training.monitor import Monitor
 from scone_tf.training.recipe import Recipe

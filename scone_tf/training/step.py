@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from scone_tf.episode import Tensor
+from scone_tf.core.episode import Tensor
+from scone_tf.devices.replicas import Replicas
+from scone_tf.layers.module import named_weights
 from scone_tf.learners.base import Learner
-from scone_tf.nn.module import named_weights
-from scone_tf.replicas import Replicas
 from scone_tf.training.difficulty import Weighting
 from scone_tf.training.optimizer import Adam, LossScale, set_local
 

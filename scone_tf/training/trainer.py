@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from scone_tf import interrupts
-from scone_tf.console import log
+from scone_tf.core.errors import InputError
 from scone_tf.data.examples import iterate
-from scone_tf.errors import InputError
-from scone_tf.replicas import Replicas
+from scone_tf.devices.replicas import Replicas
+from scone_tf.system import interrupts
+from scone_tf.system.console import log
 from scone_tf.training.checkpoints import Checkpoints
 from scone_tf.training.monitor import Monitor
 from scone_tf.training.recipe import Stage

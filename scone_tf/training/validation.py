@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from scone_tf.console import log
 from scone_tf.data.pipeline import Reader
+from scone_tf.devices.replicas import Replicas
 from scone_tf.evaluation.scoring import Evaluator
 from scone_tf.evaluation.task import Task
 from scone_tf.learners.base import EpisodicLearner
-from scone_tf.replicas import Replicas
-from scone_tf.run_dir import StageDir
+from scone_tf.storage.run_dir import StageDir
+from scone_tf.system.console import log
 
 _TRACKED = 50
 

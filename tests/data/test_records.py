@@ -3,8 +3,8 @@ import hypothesis.strategies as st
 import pytest
 import tensorflow as tf
 
+from scone_tf.core.errors import InputError
 from scone_tf.data import records
-from scone_tf.errors import InputError
 from tests.data.helpers import flip_byte, read_with_tensorflow
 
 IMAGES = [b"", b"\0", b"a" * 127, b"b" * 128, bytes(range(256)) * 70 + b"\0\0"]

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 import scipy.stats
 
+from scone_tf.core.errors import InputError
 from scone_tf.data import EpisodeConfig
 from scone_tf.data.sampling import BatchSampler, EpisodeSampler, draw_source
 from scone_tf.data.spec import SPLITS, read_spec
-from scone_tf.errors import InputError
 from tests.data.helpers import plain_spec, tree
 
 SOURCES = (

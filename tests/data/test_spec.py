@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from scone_tf.core.errors import InputError
 from scone_tf.data.spec import DatasetSpec, read_spec
-from scone_tf.errors import InputError
 
 
 def node(name, children=(), parents=()):

@@ -5,10 +5,10 @@ import psutil
 import pytest
 
 from scone_tf import data
+from scone_tf.core.errors import InputError
 from scone_tf.data import records
 from scone_tf.data.spec import write_spec
 from scone_tf.data.store import ClassStore, open_sources
-from scone_tf.errors import InputError
 from tests.data.helpers import flip_byte, plain_spec, read_with_tensorflow, tag, write_source
 
 

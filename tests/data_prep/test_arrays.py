@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from data_prep import pickles
-from scone_tf.errors import InputError
+from scone_tf.core.errors import InputError
 from tests.data.helpers import encoded, photo
 from tests.data_prep.helpers import Converted, attempt, write_files
 from tests.miniatures import assert_refused

@@ -14,7 +14,7 @@ import pytest
 
 from data_prep import download, sources, upstream
 from data_prep.download import Download
-from scone_tf.errors import InputError
+from scone_tf.core.errors import InputError
 from tests.data_prep.helpers import Converted, attempt, jpeg, tar, write_files
 from tests.miniatures import assert_refused
 

@@ -3,7 +3,7 @@ import unicodedata
 import pytest
 
 from data_prep import label_table
-from scone_tf.errors import InputError
+from scone_tf.core.errors import InputError
 from tests.data_prep.helpers import Converted, jpeg, write_files
 
 PLAIN = 'path,label\nimg/1.jpg,007\nimg/café 2.jpg,"Müller’s owl, barn"\nimg/3.jpg,NA\n'

@@ -8,20 +8,20 @@ from pathlib import Path
 
 import numpy as np
 
-from scone_tf import runtime
+from scone_tf.system import runtime
 
 runtime.start_tensorflow()
 
 import tensorflow as tf  # noqa: E402
 
+from scone_tf.backbones.embedding import Execution  # noqa: E402
 from scone_tf.data import pipeline  # noqa: E402
 from scone_tf.data.episode_config import EpisodeConfig  # noqa: E402
 from scone_tf.data.store import ClassStore  # noqa: E402
+from scone_tf.devices.replicas import Replicas  # noqa: E402
 from scone_tf.evaluation.scoring import Evaluator  # noqa: E402
 from scone_tf.evaluation.testing import make_tasks  # noqa: E402
-from scone_tf.nn.embedding import Execution  # noqa: E402
-from scone_tf.nn.module import snapshot  # noqa: E402
-from scone_tf.replicas import Replicas  # noqa: E402
+from scone_tf.layers.module import snapshot  # noqa: E402
 from scone_tf.training.difficulty import DifficultySampling, Weighting  # noqa: E402
 from scone_tf.training.step import Step  # noqa: E402
 from tests.miniatures import make_learner  # noqa: E402

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from scone_tf.errors import InputError
-from scone_tf.replicas import Replicas
-from scone_tf.run_dir import RunDir
+from scone_tf.core.errors import InputError
+from scone_tf.devices.replicas import Replicas
+from scone_tf.storage.run_dir import RunDir
 from tests.distribution import job
 from tests.miniatures import CHECKOUT, train_flags
 

@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
+from scone_tf.backbones.embedding import Execution
+from scone_tf.core.errors import InputError
 from scone_tf.data import pipeline
 from scone_tf.data.episode_config import EpisodeConfig
 from scone_tf.data.store import ClassStore
-from scone_tf.errors import InputError
+from scone_tf.devices.replicas import Replicas
 from scone_tf.evaluation import scoring
 from scone_tf.evaluation.testing import make_tasks
-from scone_tf.nn.embedding import Execution
-from scone_tf.replicas import Replicas
 from tests import oracles
 from tests.miniatures import make_learner
 

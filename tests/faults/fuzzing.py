@@ -4,7 +4,7 @@ import copy
 import json
 import random
 
-from scone_tf.errors import InputError
+from scone_tf.core.errors import InputError
 
 ODD_VALUES = [
     None, True, False, -1, 0, 1, 3, 0.5, 2**31, 10**9, 10**30, 1e308, float("nan"), "", "x", "7",

@@ -8,12 +8,14 @@ import shutil
 import numpy as np
 import pytest
 
-from scone_tf import FewShotClassifier, model_store, predict, report, tensor_file
-from scone_tf.errors import InputError
+from scone_tf import FewShotClassifier, predict, report
+from scone_tf.core.errors import InputError
 from scone_tf.reporting import inputs, writing
 from scone_tf.reporting.comparison import Comparison
 from scone_tf.reporting.items import Table
-from scone_tf.run_dir import RunDir
+from scone_tf.storage import model_store
+from scone_tf.storage.run_dir import RunDir
+from scone_tf.system import tensor_file
 from tests.faults.fuzzing import outcomes, spoilt_bytes, spoilt_json, spoilt_values
 from tests.inference import samples
 from tests.miniatures import assert_refused, call, call_evaluate, call_train

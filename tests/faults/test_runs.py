@@ -7,7 +7,7 @@ import pytest
 
 from scone_tf.data import records
 from scone_tf.data.store import ClassStore
-from scone_tf.run_dir import RunDir
+from scone_tf.storage.run_dir import RunDir
 from scone_tf.training.monitor import Monitor
 from tests.data.helpers import flip_byte
 from tests.miniatures import assert_refused, assert_same_run, call_train

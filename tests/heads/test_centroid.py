@@ -5,7 +5,7 @@ from scipy.spatial.distance import cdist
 from scone_tf.heads.base import shots_of
 from scone_tf.heads.centroid import CosineHead, EuclideanHead
 from scone_tf.heads.projection import ProjectedHead
-from scone_tf.nn.conditioning import LogShotConditioning
+from scone_tf.layers.conditioning import LogShotConditioning
 
 RNG = np.random.default_rng(0)
 LABELS = np.array([2, 0, 1, 1, 2, 2, 2], np.int32)

@@ -2,7 +2,7 @@ import pytest
 
 from scone_tf import FewShotClassifier
 from tests.inference import samples
-from tests.pretrained import foreign
+from tests.storage.pretrained import foreign
 
 
 @pytest.fixture(scope="session")

@@ -3,12 +3,12 @@
 import numpy as np
 from PIL import Image
 
-from scone_tf import model_store
 from scone_tf.heads.centroid import EuclideanHead
 from scone_tf.heads.projection import ProjectedHead
 from scone_tf.heads.whitened import WhitenedHead
+from scone_tf.layers.conditioning import LogShotConditioning
 from scone_tf.learners.metric import MetricLearner
-from scone_tf.nn.conditioning import LogShotConditioning
+from scone_tf.storage import model_store
 from tests.miniatures import attached, make_learner
 
 SHOTS = {"blue sky": 7, "grün": 4, "red": 1}

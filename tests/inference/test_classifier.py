@@ -7,11 +7,13 @@ import pytest
 from PIL import Image
 from scipy import special
 
-from scone_tf import FewShotClassifier, InputError, model_store, tensor_file
+from scone_tf import FewShotClassifier, InputError
 from scone_tf.heads.anil import AnilHead
 from scone_tf.heads.feat import FeatHead
 from scone_tf.inference.features import Featurizer
 from scone_tf.inference.pixels import PixelReader
+from scone_tf.storage import model_store
+from scone_tf.system import tensor_file
 from tests.inference import samples
 from tests.miniatures import make_learner
 

@@ -9,8 +9,9 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from scone_tf import FewShotClassifier, InputError, export, model_store, predict
+from scone_tf import FewShotClassifier, InputError, export, predict
 from scone_tf.heads.mahalanobis import MahalanobisHead
+from scone_tf.storage import model_store
 from tests.inference import samples
 from tests.miniatures import assert_refused, call, make_learner
 

@@ -4,11 +4,11 @@ import tensorflow as tf
 from PIL import Image
 
 from data_prep import __main__ as command
+from scone_tf.core.preprocessing import RESIZES, Preprocessing
 from scone_tf.data import images, pipeline
 from scone_tf.data.store import ClassStore
 from scone_tf.inference.exporting import resample_by_products
 from scone_tf.inference.pixels import PixelReader
-from scone_tf.preprocessing import RESIZES, Preprocessing
 from tests.miniatures import call
 
 

@@ -5,12 +5,12 @@ import pytest
 import tensorflow as tf
 from scipy import special
 
-from scone_tf.episode import Batch
+from scone_tf.backbones.embedding import Execution
+from scone_tf.backbones.resnet import ResNet
+from scone_tf.core.episode import Batch
 from scone_tf.heads.centroid import CosineHead
 from scone_tf.learners.cnaps import Cnaps
 from scone_tf.learners.sur import SurLearner
-from scone_tf.nn.embedding import Execution
-from scone_tf.nn.resnet import ResNet
 from tests import oracles
 from tests.miniatures import attached, make_episode
 

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
-from scone_tf.episode import Batch
+from scone_tf.backbones.conv4 import Conv4
+from scone_tf.backbones.embedding import Execution
+from scone_tf.core.episode import Batch
+from scone_tf.core.preprocessing import Preprocessing
 from scone_tf.learners.classifier import Classifier
-from scone_tf.nn.conv4 import Conv4
-from scone_tf.nn.embedding import Execution
-from scone_tf.preprocessing import Preprocessing
 from tests import oracles
 from tests.miniatures import SIZE, make_episode, scramble
 

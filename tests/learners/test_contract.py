@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from scone_tf import model_store, parts
-from scone_tf.episode import Batch
+from scone_tf.backbones.embedding import Execution
+from scone_tf.backbones.resnet12 import ResNet12
+from scone_tf.core import parts
+from scone_tf.core.episode import Batch
+from scone_tf.devices.replicas import Replicas
 from scone_tf.heads.anil import AnilHead
 from scone_tf.heads.centroid import EuclideanHead
 from scone_tf.heads.cosine_prototypes import CosinePrototypeHead
@@ -14,17 +17,15 @@ from scone_tf.heads.feat import FeatHead
 from scone_tf.heads.mahalanobis import MahalanobisHead
 from scone_tf.heads.projection import ProjectedHead
 from scone_tf.heads.whitened import WhitenedHead
+from scone_tf.layers import module
+from scone_tf.layers.conditioning import LogShotConditioning, ShotConditioning
 from scone_tf.learners.base import EpisodicLearner
 from scone_tf.learners.cnaps import Cnaps
 from scone_tf.learners.maml import Maml
 from scone_tf.learners.metric import MetricLearner
 from scone_tf.learners.proto_maml import ProtoMaml
 from scone_tf.learners.sur import SurLearner
-from scone_tf.nn import module
-from scone_tf.nn.conditioning import LogShotConditioning, ShotConditioning
-from scone_tf.nn.embedding import Execution
-from scone_tf.nn.resnet12 import ResNet12
-from scone_tf.replicas import Replicas
+from scone_tf.storage import model_store
 from scone_tf.training.step import Step
 from tests.miniatures import EPISODE_SPEC, arrays, attached, distance, make_episode, make_learner
 

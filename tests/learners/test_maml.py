@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from scone_tf.backbones.conv4 import Conv4
+from scone_tf.backbones.embedding import Execution
 from scone_tf.heads.centroid import EuclideanHead
+from scone_tf.layers.conditioning import ShotConditioning
 from scone_tf.learners.maml import Maml
 from scone_tf.learners.proto_maml import ProtoMaml
-from scone_tf.nn.conditioning import ShotConditioning
-from scone_tf.nn.conv4 import Conv4
-from scone_tf.nn.embedding import Execution
 from tests import oracles
 from tests.miniatures import EPISODE_SPEC, attached, distance, make_episode, make_learner
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from scone_tf.backbones.resnet12 import ResNet12
 from scone_tf.heads.centroid import EuclideanHead
-from scone_tf.nn.resnet12 import ResNet12
 from tests import oracles
 from tests.miniatures import arrays, distance, make_episode, make_learner
 from tests.oracles import plain_computation

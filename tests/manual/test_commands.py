@@ -12,7 +12,7 @@ import pytest
 from scone_tf import __main__ as scone
 from scone_tf import config
 from scone_tf.data.glyphs import write_glyphs
-from scone_tf.pretrained import hub
+from scone_tf.storage.pretrained import hub
 from scone_tf.studies import definition
 from tests.data.helpers import encoded
 from tests.data_prep import toy_birds  # noqa: F401
@@ -20,7 +20,7 @@ from tests.data_prep.helpers import class_folders, write_files
 from tests.inference import samples
 from tests.manual.pages import PAGES, blocks
 from tests.miniatures import CHECKOUT, SHORT, call
-from tests.pretrained import foreign
+from tests.storage.pretrained import foreign
 
 NARROW = ["Recipe.backbone=@Conv4()", "Conv4.width=4", "EpisodeConfig.max_support=50"]
 

@@ -11,7 +11,7 @@ import pytest
 import scipy.spatial
 import scipy.special
 
-from scone_tf import parts
+from scone_tf.core import parts
 from tests.inference import samples
 from tests.manual.pages import blocks
 from tests.miniatures import CHECKOUT, SHORT, assert_refused, call_evaluate

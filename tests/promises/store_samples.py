@@ -16,21 +16,24 @@ from PIL import Image
 
 from data_prep import __main__ as data_prep
 from data_prep import report as conversion_report
-from scone_tf import cli, model_store, parts, predict, study
+from scone_tf import predict, study
+from scone_tf.backbones.conv4 import Conv4
+from scone_tf.backbones.resnet import ResNet
+from scone_tf.backbones.resnet12 import ResNet12
+from scone_tf.backbones.vit import ViT
+from scone_tf.core import parts
 from scone_tf.data.glyphs import write_glyphs
 from scone_tf.data.store import ClassStore
 from scone_tf.heads.base import Head
 from scone_tf.heads.projection import ProjectedHead
+from scone_tf.layers.conditioning import LogShotConditioning
 from scone_tf.learners import maml
 from scone_tf.learners.cnaps import Cnaps
 from scone_tf.learners.metric import MetricLearner
 from scone_tf.learners.proto_maml import ProtoMaml
 from scone_tf.learners.sur import SurLearner
-from scone_tf.nn.conditioning import LogShotConditioning
-from scone_tf.nn.conv4 import Conv4
-from scone_tf.nn.resnet import ResNet
-from scone_tf.nn.resnet12 import ResNet12
-from scone_tf.nn.vit import ViT
+from scone_tf.storage import model_store
+from scone_tf.system import cli
 from tests.inference import samples
 from tests.miniatures import attached, call, make_episode
 

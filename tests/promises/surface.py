@@ -12,8 +12,9 @@ from absl import flags
 import scone_tf
 from data_prep import sources
 from scone_tf import __main__ as scone
-from scone_tf import config, data, extending, parts
+from scone_tf import config, data, extending
 from scone_tf.config import loading, parsing
+from scone_tf.core import parts
 from scone_tf.inference.prediction import Prediction
 from scone_tf.inference.trust import Report
 from scone_tf.studies import definition

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 from data_prep import __main__ as data_prep
-from scone_tf import FewShotClassifier, predict, report, study, tensor_file, train
+from scone_tf import FewShotClassifier, predict, report, study, train
 from scone_tf.data.store import ClassStore
-from scone_tf.run_dir import RunDir
+from scone_tf.storage.run_dir import RunDir
+from scone_tf.system import tensor_file
 from tests.miniatures import assert_refused, call, call_evaluate, results
 from tests.promises.store_samples import RUN, STORED, convert_photos, logits
 

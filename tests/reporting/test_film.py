@@ -3,11 +3,11 @@ import importlib.util
 import numpy as np
 import pytest
 
-from scone_tf import model_store
+from scone_tf.layers.conditioning import LogShotConditioning
 from scone_tf.learners.metric import MetricLearner
-from scone_tf.nn.conditioning import LogShotConditioning
 from scone_tf.reporting import film, inputs
 from scone_tf.reporting.comparison import Comparison
+from scone_tf.storage import model_store
 from tests.miniatures import attached, make_learner
 from tests.oracles import algorithm_1
 from tests.reporting.rows import call_report, noisy, row

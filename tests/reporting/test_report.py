@@ -11,7 +11,7 @@ from PIL import Image
 from scipy import stats
 
 from scone_tf import report
-from scone_tf.errors import InputError
+from scone_tf.core.errors import InputError
 from scone_tf.evaluation.results import write_results
 from scone_tf.reporting import inputs, published
 from tests.miniatures import assert_refused, call

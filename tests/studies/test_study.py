@@ -9,7 +9,7 @@ import time
 import pytest
 
 from scone_tf import study
-from scone_tf.run_dir import RunDir
+from scone_tf.storage.run_dir import RunDir
 from scone_tf.studies import definition
 from scone_tf.studies.plan import Plan
 from tests.miniatures import CHECKOUT, assert_refused, call, start

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 from scipy import stats
 
-from scone_tf.replicas import Replicas
+from scone_tf.devices.replicas import Replicas
 from scone_tf.training.difficulty import DifficultySampling, Weighting
 from scone_tf.training.schemes import importance_weight
 from scone_tf.training.step import Step

@@ -1,9 +1,9 @@
 import pytest
 import tensorflow as tf
 
-from scone_tf.errors import InputError
-from scone_tf.hardware import Hardware, fastest_precision
-from scone_tf.replicas import Replicas
+from scone_tf.core.errors import InputError
+from scone_tf.devices.hardware import Hardware, fastest_precision
+from scone_tf.devices.replicas import Replicas
 from scone_tf.training import memory
 from tests.miniatures import make_learner
 

@@ -2,7 +2,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from scone_tf.nn.module import snapshot
+from scone_tf.layers.module import snapshot
 from scone_tf.training.optimizer import Adam, LossScale
 from scone_tf.training.recipe import Stage
 

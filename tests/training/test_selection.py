@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from scone_tf.errors import InputError
-from scone_tf.run_dir import StageDir
+from scone_tf.core.errors import InputError
+from scone_tf.storage.run_dir import StageDir
 from scone_tf.training.checkpoints import Checkpoints
 from scone_tf.training.selection import best_step, smooth
 

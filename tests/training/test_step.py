@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from scone_tf.nn.conv4 import Conv4
-from scone_tf.nn.embedding import Execution
-from scone_tf.replicas import Replicas
+from scone_tf.backbones.conv4 import Conv4
+from scone_tf.backbones.embedding import Execution
+from scone_tf.devices.replicas import Replicas
 from scone_tf.training.step import Step
 from tests.miniatures import EPISODE_SPEC, arrays, distance, make_episode, make_learner
 from tests.oracles import plain_computation

@@ -1,0 +1,76 @@
+"""What every feature extractor offers."""
+
+from collections.abc import Mapping
+
+import keras
+import numpy as np
+
+from scone_tf.core.episode import Tensor
+from scone_tf.layers import module
+from scone_tf.layers.context import Context, Modulation, Moments, Rows
+from scone_tf.layers.film import Film
+from scone_tf.layers.normalization import BatchNorm
+
+
+class Backbone(module.Module):
+    """Maps standardised images [count, size, size, 3] to features [count, feature_size].
+
+    Constructing one only describes the architecture. A learner then calls `create_weights`.
+    """
+
+    def __init__(self) -> None:
+        super().__init__("backbone")
+
+    @property
+    def title(self) -> str:
+        """The architecture's name in results."""
+        return type(self).__name__
+
+    def create_weights(self, rows: int, rng: np.random.Generator) -> None:
+        """Creates all weights, with `rows` rows in each FiLM table."""
+        raise NotImplementedError
+
+    def feature_size(self, image_size: int) -> int:
+        """Raises `InputError` if the backbone cannot take images of this size."""
+        raise NotImplementedError
+
+    def call(self, images: Tensor, *, context: Context) -> Tensor:
+        raise NotImplementedError
+
+    def films(self) -> list[Film]:
+        return [layer for layer in self._flatten_layers() if isinstance(layer, Film)]
+
+    def batch_norms(self) -> list[BatchNorm]:
+        return [film for film in self.films() if isinstance(film, BatchNorm)]
+
+    def film_tables(self) -> list[keras.Variable]:
+        return [table for film in self.films() for table in (film.gamma, film.beta)]
+
+    def modulations(self, rows: Rows) -> dict[str, Modulation]:
+        return {film.name: film.mix(rows) for film in self.films()}
+
+    def stages(self) -> list[list[Film]]:
+        """The layers that CNAPs and SUR adapt, by stage: all but a stem's and the shortcuts'."""
+        return [[film] for film in self.films()]
+
+    def running_variables(self) -> list[keras.Variable]:
+        return [value for norm in self.batch_norms() for value in (norm.mean, norm.variance)]
+
+    def running_values(self, moments: Moments, momentum: float) -> tuple[Tensor, ...]:
+        """The next values of `running_variables`, after a pass that measured `moments`."""
+        measured = [value for norm in self.batch_norms() for value in moments[norm.name]]
+        return tuple(
+            momentum * variable.value + (1 - momentum) * value
+            for variable, value in zip(self.running_variables(), measured, strict=True)
+        )
+
+    def running_moments(self) -> Moments:
+        return {norm.name: (norm.mean.value, norm.variance.value) for norm in self.batch_norms()}
+
+    def start_from(self, arrays: Mapping[str, np.ndarray], origin: object) -> None:
+        """Takes another backbone's weights. A table of one row fills every row of ours."""
+        arrays = dict(arrays)
+        for table in self.film_tables():
+            if table.path in arrays and len(arrays[table.path]) == 1:
+                arrays[table.path] = np.repeat(arrays[table.path], table.shape[0], axis=0)
+        module.assign(module.named_weights(self), arrays, origin)

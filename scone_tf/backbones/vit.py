@@ -1,0 +1,215 @@
+"""DINOv2's vision transformer, with conditional layer normalisation."""
+
+import functools
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from scone_tf.backbones.base import Backbone
+from scone_tf.core.episode import Tensor
+from scone_tf.core.errors import BadSetting, check_choice, check_integer, check_number
+from scone_tf.core.parts import register
+from scone_tf.layers.context import Context
+from scone_tf.layers.film import Film
+from scone_tf.layers.module import MAX_WIDTH, Module
+
+
+def _start(rng: np.random.Generator, *shape: int) -> np.ndarray:
+    return 0.02 * rng.standard_normal(shape, np.float32)
+
+
+@functools.cache
+def _bicubic_weights(old: int, new: int, antialias: bool) -> np.ndarray:
+    """PyTorch's bicubic resize of one axis as a matrix [new, old]. No TensorFlow op equals it."""
+    sharpness, stretch = (-0.5, max(old / new, 1)) if antialias else (-0.75, 1)
+    sources = np.arange(old) if antialias else np.arange(-2, old + 2)
+    centres = (np.arange(new) + 0.5) * old / new - 0.5
+    gap = np.abs(centres[:, None] - sources) / stretch
+    near = ((sharpness + 2) * gap - (sharpness + 3)) * gap**2 + 1
+    far = sharpness * (gap - 1) * (gap - 2) ** 2
+    weights = np.select([gap < 1, gap < 2], [near, far]) @ np.eye(old)[sources.clip(0, old - 1)]
+    return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+
+
+def pool(class_token: Tensor, patches: Tensor, weight: float, focus: float = 4.0) -> Tensor:
+    """Adds to the class token [count, width] the mean of its patches [count, side², width].
+
+    Args:
+        weight: The length of that mean, over the class token's.
+        focus: A patch weighs exp(-focus r²), where r is 0 in the middle and 1 at an edge.
+    """
+    axis = np.exp(-focus * np.linspace(-1, 1, math.isqrt(patches.shape[1])) ** 2)
+    mean = tf.reduce_sum(patches * np.outer(axis, axis).reshape(-1, 1).astype(np.float32), 1)
+    length = tf.sqrt(tf.reduce_sum(tf.square(class_token), 1, keepdims=True))
+    return class_token + weight * length * tf.math.l2_normalize(mean, 1)
+
+
+class LayerNorm(Film):
+    """Normalises the last axis, in float32, with the episode's scale and offset."""
+
+    def __init__(self, name: str, channels: int, epsilon: float) -> None:
+        super().__init__(name, channels)
+        self.epsilon = epsilon
+
+    def call(self, x: Tensor, *, context: Context) -> Tensor:
+        gamma, beta = self.mix(context.rows)
+        centred = x - tf.reduce_mean(x, -1, keepdims=True)
+        variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
+        return centred * tf.math.rsqrt(variance + self.epsilon) * gamma + beta
+
+
+class _Dense(Module):
+    def __init__(self, name: str, inputs: int, outputs: int) -> None:
+        super().__init__(name)
+        self.inputs, self.outputs = inputs, outputs
+
+    def create_weights(self, rng: np.random.Generator) -> None:
+        self.kernel = self.new_weight("kernel", _start(rng, self.inputs, self.outputs))
+        self.bias = self.new_weight("bias", np.zeros(self.outputs))
+
+    def call(self, x: Tensor) -> Tensor:
+        """Maps [count, tokens, inputs] to [count, tokens, outputs]."""
+        kernel, bias = (tf.cast(weight.value, x.dtype) for weight in (self.kernel, self.bias))
+        product = tf.matmul(tf.reshape(x, [-1, self.inputs]), kernel)
+        # Reshaping first keeps oneDNN from fusing the two into a kernel that is a fifth slower.
+        return tf.nn.bias_add(tf.reshape(product, [-1, x.shape[1], self.outputs]), bias)
+
+
+class _Block(Module):
+    def __init__(
+        self, name: str, width: int, heads: int, hidden: int, gated: bool, epsilon: float
+    ) -> None:
+        super().__init__(name)
+        self.width, self.heads, self.gated = width, heads, gated
+        self.norms = [LayerNorm(f"{name}.norm{i}", width, epsilon) for i in (1, 2)]
+        self.attention = [
+            _Dense(f"{name}.{role}", width, width) for role in ("query", "key", "value", "output")
+        ]
+        self.expand = _Dense(f"{name}.expand", width, hidden * (2 if gated else 1))
+        self.contract = _Dense(f"{name}.contract", hidden, width)
+
+    def create_weights(self, rows: int, rng: np.random.Generator) -> None:
+        for norm in self.norms:
+            norm.create_weights(rows)
+        for dense in (*self.attention, self.expand, self.contract):
+            dense.create_weights(rng)
+        self.gains = [self.new_weight(f"gain{i}", np.ones(self.width)) for i in (1, 2)]
+
+    def call(self, x: Tensor, *, context: Context, kept: int, compute: str) -> Tensor:
+        """Maps float32 [count, tokens, width] to each image's first `kept` tokens.
+
+        The sum of the branches stays in float32: its largest channels would swamp 16 bits.
+        """
+        size = self.width // self.heads
+
+        def by_head(y: Tensor) -> Tensor:
+            return tf.transpose(tf.reshape(y, [-1, y.shape[1], self.heads, size]), [0, 2, 1, 3])
+
+        query, key, value, output = self.attention
+        y = tf.cast(self.norms[0](x, context=context), compute)
+        queries = by_head(query(y[:, :kept]) * size**-0.5)
+        attention = tf.nn.softmax(tf.matmul(queries, by_head(key(y)), transpose_b=True))
+        y = tf.transpose(tf.matmul(attention, by_head(value(y))), [0, 2, 1, 3])
+        y = output(tf.reshape(y, [-1, kept, self.width]))
+        x = x[:, :kept] + self.gains[0].value * tf.cast(y, tf.float32)
+
+        y = self.expand(tf.cast(self.norms[1](x, context=context), compute))
+        if self.gated:
+            gate, y = tf.split(y, 2, -1)
+            y = gate * tf.sigmoid(gate) * y
+        else:
+            y = (y * 0.5) * (tf.math.erf(y * 0.5**0.5) + 1)  # Faster than `gelu`, which uses erfc.
+        return x + self.gains[1].value * tf.cast(self.contract(y), tf.float32)
+
+
+@register
+class ViT(Backbone):
+    """A vision transformer up to its normalised class token. The defaults are DINOv2-small's.
+
+    Args:
+        width: Channels of a token.
+        depth: The number of blocks.
+        heads: Of attention.
+        hidden: Channels inside a block's feed-forward branch.
+        patch_size: In pixels.
+        grid: Patches a side that positions are stored for. They are resized to the image's.
+        registers: Further tokens that belong to no patch.
+        gated: SwiGLU in place of GELU.
+        epsilon: Of the layer norms.
+        patch_weight: Above 0, the features also hold the central patches; see `pool`.
+    """
+
+    def __init__(
+        self,
+        width: int = 384,
+        depth: int = 12,
+        heads: int = 6,
+        hidden: int = 1536,
+        patch_size: int = 14,
+        grid: int = 37,
+        registers: int = 0,
+        gated: bool = False,
+        epsilon: float = 1e-6,
+        patch_weight: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.width, self.depth, self.heads, self.hidden = width, depth, heads, hidden
+        self.patch_size, self.grid, self.registers = patch_size, grid, registers
+        self.gated, self.epsilon, self.patch_weight = gated, epsilon, patch_weight
+        check_integer("width", width, 1, MAX_WIDTH)
+        check_integer("hidden", hidden, 1, 4 * MAX_WIDTH)
+        for name in ("depth", "heads", "patch_size", "grid"):
+            check_integer(name, getattr(self, name), 1, 256)
+        check_integer("registers", registers, 0, 256)
+        check_choice("gated", gated, (True, False))
+        check_number("epsilon", epsilon)
+        check_number("patch_weight", patch_weight)
+        if width % heads:
+            raise BadSetting(f"`width` is {width}. Use a multiple of the {heads} heads.")
+        self.patches = _Dense("patches", 3 * patch_size**2, width)
+        self.blocks = [
+            _Block(f"block{i}", width, heads, hidden, gated, epsilon) for i in range(depth)
+        ]
+        self.norm = LayerNorm("norm", width, epsilon)
+
+    def create_weights(self, rows: int, rng: np.random.Generator) -> None:
+        self.tokens = self.new_weight("tokens", _start(rng, 1 + self.registers, self.width))
+        self.positions = self.new_weight("positions", _start(rng, self.grid, self.grid, self.width))
+        self.patches.create_weights(rng)
+        for block in self.blocks:
+            block.create_weights(rows, rng)
+        self.norm.create_weights(rows)
+
+    def feature_size(self, image_size: int) -> int:
+        if image_size < self.patch_size:
+            raise BadSetting(
+                f"{image_size} px hold no patch. Use an `image_size` of {self.patch_size} or more."
+            )
+        return self.width
+
+    def call(self, images: Tensor, *, context: Context) -> Tensor:
+        if not self.patch_weight:
+            return self.outputs(images, context, class_only=True)[:, 0]
+        tokens = self.outputs(images, context)
+        return pool(tokens[:, 0], tokens[:, 1 + self.registers :], self.patch_weight)
+
+    def outputs(self, images: Tensor, context: Context, class_only: bool = False) -> Tensor:
+        """The last layer's normalised tokens, float32 [count, tokens, width]."""
+        x = self._embed(images)
+        for block in self.blocks:
+            kept = 1 if class_only and block is self.blocks[-1] else x.shape[1]
+            x = block(x, context=context, kept=kept, compute=images.dtype.name)
+        return self.norm(x, context=context)
+
+    def _embed(self, images: Tensor) -> Tensor:
+        """float32 [count, tokens, width]: the class token, the registers, then the patches."""
+        patch, side = self.patch_size, images.shape[1] // self.patch_size
+        x = tf.reshape(images[:, : side * patch, : side * patch], [-1, patch, side, patch * 3])
+        x = self.patches(tf.reshape(tf.transpose(x, [0, 2, 1, 3]), [-1, side**2, 3 * patch**2]))
+        # Only the variant with registers was trained with antialiasing.
+        resize = _bicubic_weights(self.grid, side, self.registers > 0)
+        positions = tf.matmul(resize, tf.reshape(self.positions.value, [self.grid, -1]))
+        positions = tf.matmul(resize, tf.reshape(positions, [side, self.grid, self.width]))
+        x = tf.cast(x, tf.float32) + tf.reshape(positions, [side**2, self.width])
+        return tf.concat([tf.zeros_like(x[:, :1]) + self.tokens.value, x], 1)

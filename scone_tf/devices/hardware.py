@@ -1,0 +1,114 @@
+"""Fits precision, chunks and memory to the machine."""
+
+import contextlib
+import dataclasses
+import platform
+import re
+from pathlib import Path
+
+import psutil
+import tensorflow as tf
+
+from scone_tf.backbones.embedding import DTYPES, Embedder, Execution
+from scone_tf.core.errors import check_choice, check_integer, check_number
+from scone_tf.devices.replicas import Replicas
+from scone_tf.system import runtime
+
+GIB = 2**30
+# Memory in training over the size of the convolutions' outputs, which `benchmarks/` checks.
+_TRAINING_OVERHEAD = 3.0
+
+
+def _cpu_info(field: str) -> str:
+    with contextlib.suppress(OSError):
+        if match := re.search(rf"^{field}\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.M):
+            return match[1]
+    return ""
+
+
+def _gpu_details() -> list[dict]:
+    gpus = tf.config.get_visible_devices("GPU")
+    return [tf.config.experimental.get_device_details(gpu) for gpu in gpus]
+
+
+def fastest_precision(gpu_capabilities: list[tuple[int, int]], cpu_flags: set[str]) -> str:
+    """16 bits only where the hardware has them: emulated, they are several times slower."""
+    if gpu_capabilities:
+        oldest = min(gpu_capabilities)
+        if oldest >= (8, 0):
+            return "mixed_bfloat16"
+        return "mixed_float16" if oldest >= (7, 0) else "float32"
+    return "mixed_bfloat16" if cpu_flags & {"avx512_bf16", "amx_bf16"} else "float32"
+
+
+def _device_memory(replicas: Replicas) -> float:
+    if replicas.on_gpu:
+        from tensorflow.python.client import device_lib  # No public call gives a GPU's size.
+
+        return min(
+            d.memory_limit for d in device_lib.list_local_devices() if d.device_type == "GPU"
+        )
+    limits = [psutil.virtual_memory().total]
+    for path in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):  # A container's limit, if there is one.
+            limits.append(int(Path(path).read_text()))
+    return min(limits) / len(replicas.devices)
+
+
+def describe(replicas: Replicas) -> str:
+    if replicas.on_gpu:
+        names = sorted({details.get("device_name", "GPU") for details in _gpu_details()})
+        device = f"GPU ({', '.join(names)})"
+    else:
+        device = f"CPU ({_cpu_info('model name') or platform.machine()}, {runtime.cores()} cores)"
+    replicated = f", {replicas.count} replicas" if replicas.count > 1 else ""
+    return device + replicated + (f" on {replicas.workers} workers" if replicas.workers > 1 else "")
+
+
+@dataclasses.dataclass(frozen=True)
+class Hardware:
+    """How to use the machine. All but `precision` may change when a run resumes.
+
+    Attributes:
+        precision: 'auto', 'float32', 'mixed_bfloat16' or 'mixed_float16'.
+        memory_gib: For activations, on each device; by default half of its memory.
+        chunk_size: Images per pass; by default what suits the device and `memory_gib`.
+        image_cache_gib: For keeping small sources decoded.
+        xla: Compile the backbone; by default on a GPU only, since it slows a CPU down.
+    """
+
+    precision: str = "auto"
+    memory_gib: float | None = None
+    chunk_size: int | None = None
+    image_cache_gib: float = 1.0
+    xla: bool | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("precision", self.precision, ("auto", *DTYPES))
+        check_choice("xla", self.xla, (None, True, False))
+        check_number("image_cache_gib", self.image_cache_gib)
+        if self.memory_gib is not None:
+            check_number("memory_gib", self.memory_gib, 1e-6)
+        if self.chunk_size is not None:
+            check_integer("chunk_size", self.chunk_size)
+
+    def resolved_precision(self, replicas: Replicas) -> str:
+        if self.precision != "auto":
+            return self.precision
+        gpus = _gpu_details() if replicas.on_gpu else []
+        capabilities = [tuple(gpu.get("compute_capability", (0, 0))) for gpu in gpus]
+        flags = set(_cpu_info("flags").split()) if runtime.uses_onednn() else set()
+        return fastest_precision(capabilities, flags)
+
+    def execution(self, embedder: Embedder, replicas: Replicas, most_images: int = 0) -> Execution:
+        """Plans for training on up to `most_images` at a time, or with 0 for evaluation alone."""
+        precision = self.resolved_precision(replicas)
+        budget = self.memory_gib * GIB if self.memory_gib else _device_memory(replicas) / 2
+        per_image = embedder.activations_per_image() * DTYPES[precision].size * _TRAINING_OVERHEAD
+        fitting = max(int(budget / per_image), 2)
+        chunk = self.chunk_size or min(128, 1 << (fitting // 2).bit_length() - 1)
+        # The backward pass holds the kept images and one recomputed chunk at the same time.
+        taped = None if most_images <= fitting else max(fitting - chunk, chunk)
+        xla = replicas.on_gpu if self.xla is None else self.xla
+        tuned_by_shape = replicas.on_gpu or xla
+        return Execution(precision, chunk, taped, tuned_by_shape, xla, for_cpu=not tuned_by_shape)

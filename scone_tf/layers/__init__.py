@@ -1,0 +1,1 @@
+"""Conditional normalisation, and the layers that backbones are made of."""

@@ -1,0 +1,109 @@
+"""From an episode's shots to the weights of the FiLM tables' rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from scone_tf.core.episode import Tensor
+from scone_tf.core.errors import BadSetting, check_choice, check_integer, check_number
+from scone_tf.core.parts import register
+from scone_tf.core.smoothing import MAX_ROWS, log_shot_kernel, smoothing_kernel
+from scone_tf.layers.module import DERIVED, Module
+
+
+@register
+class ShotConditioning(Module):
+    """One FiLM row per shot, mixed by the episode's smoothed shot distribution.
+
+    Args:
+        max_shot: The number of rows. Greater shots share the last; 1 is plain normalisation.
+        smoothing: The paper's m, in training.
+        eval_smoothing: m in validation and testing; by default as in training.
+        eval_candidates: Values of `eval_smoothing` to choose among, on validation, at the end.
+        decay: At distance d a row weighs m^(2^(d-1)) ('squaring') or m^d ('geometric').
+    """
+
+    def __init__(
+        self,
+        max_shot: int = 1,
+        smoothing: float = 0.0,
+        eval_smoothing: float | None = None,
+        eval_candidates: Sequence[float] = (),
+        decay: str = "squaring",
+    ) -> None:
+        super().__init__("conditioning")
+        check_integer("max_shot", max_shot, 1, MAX_ROWS)
+        check_choice("decay", decay, ("squaring", "geometric"))
+        if not isinstance(eval_candidates, tuple | list):
+            raise BadSetting(f"`eval_candidates` is {eval_candidates!r}. Give a list of numbers.")
+        self.max_shot, self.smoothing, self.decay = max_shot, smoothing, decay
+        self.eval_smoothing = smoothing if eval_smoothing is None else eval_smoothing
+        self.eval_candidates = tuple(eval_candidates)
+        for value in (smoothing, self.eval_smoothing, *eval_candidates):
+            check_number("smoothing", value, 0, 1)
+
+    @property
+    def rows(self) -> int:
+        return self.max_shot
+
+    def create_weights(self) -> None:
+        self._train_kernel = self._kernel(self.smoothing)
+        # A variable, so that trying another smoothing needs no new trace.
+        self._eval_kernel = self.new_weight(
+            DERIVED + "eval_kernel", self._kernel(self.eval_smoothing), trainable=False
+        )
+
+    def set_eval_smoothing(self, smoothing: float) -> None:
+        check_number("smoothing", smoothing, 0, 1)
+        self.eval_smoothing = smoothing
+        self._eval_kernel.assign(self._kernel(smoothing))
+
+    def key(self, shots: np.ndarray) -> tuple[int, ...]:
+        """Equal for episodes that get the same row weights, whatever the smoothing."""
+        rows = np.sort(np.minimum(shots, self.max_shot))
+        return tuple((rows[:1] if rows[0] == rows[-1] else rows).tolist())
+
+    def call(self, shots: Tensor, training: bool = False) -> Tensor:
+        """Maps each class's shot, int [way], to float32 [rows] that sums to 1."""
+        kernel = self._train_kernel if training else self._eval_kernel.value
+        rows = ops.clip(ops.cast(shots, "int64"), 1, self.max_shot) - 1
+        summed = ops.sum(ops.take(kernel, rows, axis=0), axis=0)
+        return summed / ops.sum(summed)
+
+    def evaluation_settings(self) -> dict[str, Any]:
+        return {"smoothing": self.eval_smoothing} if self.rows > 1 else {}
+
+    def _kernel(self, smoothing: float) -> np.ndarray:
+        """float32 [max_shot, rows]: each shot's unnormalised weights."""
+        return smoothing_kernel(self.max_shot, smoothing, self.decay).astype(np.float32)
+
+
+@register
+class LogShotConditioning(ShotConditioning):
+    """Our extension: a few rows, interpolated in log shot, and one that all shots share.
+
+    Each of the paper's rows meets only its own shot's episodes. Here an episode trains most rows.
+
+    Args:
+        max_shot: The last knot, which greater shots use too; 1 is plain normalisation.
+        knots: The number of rows from shot 1 to `max_shot`, at equal ratios.
+        shared: The weight of the shared row in every episode.
+    """
+
+    def __init__(self, max_shot: int = 1, knots: int = 3, shared: float = 0.5) -> None:
+        super().__init__(max_shot)
+        check_integer("knots", knots, 2, MAX_ROWS)
+        check_number("shared", shared, 0, 1)
+        self.knots, self.shared = knots, shared
+
+    @property
+    def rows(self) -> int:
+        return self.knots + 1 if self.max_shot > 1 else 1
+
+    def evaluation_settings(self) -> dict[str, Any]:
+        return {}
+
+    def _kernel(self, smoothing: float) -> np.ndarray:
+        return log_shot_kernel(self.max_shot, self.knots, self.shared).astype(np.float32)

@@ -1,0 +1,77 @@
+"""A convolution and its normalisation, the unit of every convolutional backbone."""
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from scone_tf.core.episode import Tensor
+from scone_tf.layers import kernel_gradient, winograd
+from scone_tf.layers.context import Context
+from scone_tf.layers.module import Module
+from scone_tf.layers.normalization import BatchNorm
+
+
+class ConvNorm(Module):
+    """A bias-free convolution, padded equally on all sides, then conditional batch normalisation.
+
+    Args:
+        stddev: Of the kernel's truncated normal start; by default He's, by fan-out.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        inputs: int,
+        filters: int,
+        size: int,
+        stride: int = 1,
+        stddev: float | None = None,
+    ) -> None:
+        super().__init__(name)
+        self.shape, self.stride, self.stddev = (size, size, inputs, filters), stride, stddev
+        self.norm = BatchNorm(f"{name}.norm", filters)
+
+    def create_weights(self, rows: int, rng: np.random.Generator) -> None:
+        seed = int(rng.integers(2**31))
+        if self.stddev is None:
+            start = keras.initializers.VarianceScaling(2, "fan_out", seed=seed)
+        else:
+            start = keras.initializers.TruncatedNormal(stddev=self.stddev, seed=seed)
+        self.kernel = self.new_weight("kernel", start(tuple(self.shape)))
+        self.norm.create_weights(rows)
+
+    def call(self, x: Tensor, *, context: Context) -> Tensor:
+        # Given moments fold into the kernel, which saves a pass over the activations. But FiLM's
+        # gradient would then need the kernel's, which a frozen kernel otherwise spares.
+        spares = context.training and not self.kernel.trainable
+        if context.moments is None or spares or context.task_modulation(self.norm.name):
+            return self.norm(self._convolve(x, self.kernel.value, context), context=context)
+        scale, shift = self.norm.coefficients(context.rows, *context.moments[self.norm.name])
+        y = self._convolve(x, self.kernel.value * scale, context)
+        return tf.nn.bias_add(y, tf.cast(shift, x.dtype))
+
+    def _convolve(self, x: Tensor, kernel: Tensor, context: Context) -> Tensor:
+        if context.for_cpu and winograd.pays(x, kernel, self.stride):
+            return winograd.convolve(x, tf.convert_to_tensor(kernel))
+        if self.shape[0] == 1 and self.stride > 1 and self.shape[2] % 16:
+            # oneDNN gets the kernel's gradient wrong when it must stride over so few channels.
+            x = x[:, :: self.stride, :: self.stride]
+            return tf.nn.conv2d(x, tf.cast(kernel, x.dtype), 1, "VALID")
+        x, padding = pad_equally(x, self.shape[0], self.stride)
+        kernel = tf.cast(kernel, x.dtype)
+        learns_on_cpu = context.for_cpu and context.training and self.kernel.trainable
+        if learns_on_cpu and (route := kernel_gradient.faster_route(x, kernel, self.stride)):
+            kernel = tf.convert_to_tensor(kernel)
+            return kernel_gradient.convolve(x, kernel, self.stride, padding, route)
+        return tf.nn.conv2d(x, kernel, self.stride, padding)
+
+
+def pad_equally(x: Tensor, size: int, stride: int) -> tuple[Tensor, str]:
+    """Returns the input and padding mode that put `size // 2` zeros around each image.
+
+    'SAME' costs no copy, but shifts a strided window by a pixel on an even side.
+    """
+    if size == 1 or all((side - 1) % stride == 0 for side in x.shape[1:3]):
+        return x, "SAME"
+    border = [size // 2] * 2
+    return tf.pad(x, [[0, 0], border, border, [0, 0]]), "VALID"

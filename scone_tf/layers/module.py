@@ -1,0 +1,89 @@
+"""The base of our Keras layers, and their weights by name."""
+
+import contextlib
+import contextvars
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import keras
+import numpy as np
+
+from scone_tf.core.errors import InputError
+
+DERIVED = "derived_"  # Weights with this prefix follow from a part's settings, and are not saved.
+MAX_WIDTH = 8192
+_stored: contextvars.ContextVar[tuple[Mapping[str, np.ndarray], object] | None] = (
+    contextvars.ContextVar("stored", default=None)
+)
+
+if keras.backend.backend() != "tensorflow":
+    raise InputError(
+        f"Keras was imported with the backend {keras.backend.backend()!r}, but scone_tf needs "
+        "TensorFlow. Set KERAS_BACKEND=tensorflow."
+    )
+
+
+class Module(keras.layers.Layer):
+    """A layer whose weights are float32 and which computes in the dtype of its input.
+
+    Keras's own mixed precision would round FiLM tables and moments to 16 bits. The name must be
+    unique in a model: saved weights are keyed by `<layer name>/<weight name>`.
+    """
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name=name, dtype="float32", autocast=False)
+        self.built = True  # Weights come from `create_weights`, not from the first call.
+
+    def new_weight(self, name: str, value: Any, trainable: bool = True) -> keras.Variable:
+        value = np.asarray(value, np.float32)
+        if (stored := _stored.get()) and not name.startswith(DERIVED):
+            _check_shape(f"{self.name}/{name}", value.shape, *stored)
+        return self.add_weight(
+            name=name,
+            shape=value.shape,
+            initializer=lambda shape, dtype: value,
+            trainable=trainable,
+            autocast=False,
+        )
+
+
+def named_weights(layer: keras.layers.Layer) -> dict[str, keras.Variable]:
+    saved = [weight for weight in layer.weights if not weight.name.startswith(DERIVED)]
+    named = {weight.path: weight for weight in saved}
+    if len(named) < len(saved):
+        raise ValueError(f"Two layers of {layer.name} have the same name.")
+    return named
+
+
+def snapshot(variables: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    return {name: np.asarray(variable.numpy()) for name, variable in variables.items()}
+
+
+def assign(variables: Mapping[str, Any], arrays: Mapping[str, np.ndarray], origin: object) -> None:
+    """Assigns every variable, or none if the names or shapes of `arrays` differ at all."""
+    for name in sorted(variables.keys() | arrays.keys()):
+        _check_shape(
+            name, tuple(variables[name].shape) if name in variables else None, arrays, origin
+        )
+    for name, variable in variables.items():
+        variable.assign(arrays[name])
+
+
+@contextlib.contextmanager
+def expecting(arrays: Mapping[str, np.ndarray], origin: object) -> Iterator[None]:
+    """Refuses the first new weight that `arrays` lack: a small file must not fill the memory."""
+    token = _stored.set((arrays, origin))
+    try:
+        yield
+    finally:
+        _stored.reset(token)
+
+
+def _check_shape(
+    name: str, needed: tuple[int, ...] | None, arrays: Mapping[str, np.ndarray], origin: object
+) -> None:
+    if (found := arrays[name].shape if name in arrays else None) != needed:
+        raise InputError(
+            f"The weights of {origin} do not fit the model: {name} has shape {found}, where the "
+            f"model needs {needed}. Use weights of the same architecture and conditioning."
+        )

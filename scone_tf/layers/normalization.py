@@ -1,0 +1,103 @@
+"""Conditional batch normalisation, on TensorFlow's fused op."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from scone_tf.core.episode import Tensor
+from scone_tf.layers.context import Context, Rows, TaskModulation
+from scone_tf.layers.film import Film
+
+EPSILON = 1e-5  # Meta-Dataset's and PyTorch's. Keras would use 1e-3.
+
+
+def _affine(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    """x * scale + shift per channel, in one pass and with float32 coefficients."""
+    epsilon = 2.0**-10  # The op refuses 0; this and 1 - this are exact.
+    zeros = tf.zeros_like(scale)
+    return tf.compat.v1.nn.fused_batch_norm(
+        x, scale, shift, zeros, zeros + (1 - epsilon), epsilon, is_training=False
+    )[0]
+
+
+@tf.custom_gradient
+def _with_differentiable_moments(x: Tensor, y: Tensor, mean: Tensor, variance: Tensor) -> Any:
+    """The fused op passes no gradient through its moments, and queries depend on them."""
+
+    def gradient(d_y: Tensor, d_mean: Tensor, d_variance: Tensor) -> Any:
+        known = [tf.get_static_value(d) for d in (d_mean, d_variance)]
+        if all(value is not None and not value.any() for value in known):  # Nothing used them.
+            return None, d_y, None, None
+        count = tf.cast(tf.size(x, tf.int64) // x.shape[-1], tf.float32)
+        # Or all layers would make this term at once, as soon as the queries are done.
+        with tf.control_dependencies([d_y]):
+            slope = 2 * d_variance / count
+        return _affine(x, slope, d_mean / count - slope * mean), d_y, None, None
+
+    return (tf.identity(y), tf.identity(mean), tf.identity(variance)), gradient
+
+
+def _masked_moments(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    x, weights = tf.cast(x, tf.float32), mask[:, None] / tf.reduce_sum(mask)
+    mean = tf.reduce_sum(weights * tf.reduce_mean(x, (1, 2)), 0)
+    return mean, tf.reduce_sum(weights * tf.reduce_mean(tf.square(x - mean), (1, 2)), 0)
+
+
+def _unbiased(variance: Tensor, count: Tensor) -> Tensor:
+    """A single value has no such variance, and gets 0."""
+    return variance * (count / tf.maximum(count - 1, 1))
+
+
+class BatchNorm(Film):
+    """Normalises [count, height, width, channels] with the moments that the context asks for.
+
+    It never changes its running statistics; a learner does, from the moments that it reports.
+    """
+
+    def create_weights(self, rows: int) -> None:
+        super().create_weights(rows)
+        self.mean = self.new_weight("mean", np.zeros(self.channels), trainable=False)
+        self.variance = self.new_weight("variance", np.ones(self.channels), trainable=False)
+
+    def coefficients(self, rows: Rows, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+        """The layer as a scale and a shift, each float32 [channels]."""
+        gamma, beta = self.mix(rows)
+        scale = gamma * tf.math.rsqrt(variance + EPSILON)
+        return scale, beta - mean * scale
+
+    def call(self, x: Tensor, *, context: Context) -> Tensor:
+        if task := context.task_modulation(self.name):
+            return self._task_normalised(x, task, context)
+        if context.moments is not None:
+            return _affine(x, *self.coefficients(context.rows, *context.moments[self.name]))
+        if context.mask is not None:
+            context.measured[self.name] = moments = _masked_moments(x, context.mask)
+            return _affine(x, *self.coefficients(context.rows, *moments))
+        gamma, beta = self.mix(context.rows)
+        y, mean, unbiased = tf.compat.v1.nn.fused_batch_norm(x, gamma, beta, epsilon=EPSILON)
+        count = tf.cast(tf.size(x, tf.int64) // self.channels, tf.float32)
+        biased = unbiased * (count - 1) / count
+        y, mean, variance = _with_differentiable_moments(
+            x, y, *map(tf.stop_gradient, (mean, biased))
+        )
+        context.measured[self.name] = mean, variance
+        return y
+
+    def _task_normalised(self, x: Tensor, task: TaskModulation, context: Context) -> Tensor:
+        """TaskNorm-I (Bronskill et al., 2020): the support's moments pooled with each image's."""
+        wide, pixels = tf.cast(x, tf.float32), x.shape[1] * x.shape[2]
+        if context.moments is None:
+            mask = tf.ones(tf.shape(x)[:1]) if context.mask is None else context.mask
+            mean, variance = _masked_moments(wide, mask)
+            context.measured[self.name] = mean, _unbiased(variance, tf.reduce_sum(mask) * pixels)
+        support_mean, support_variance = (context.moments or context.measured)[self.name]
+        own_mean = tf.reduce_mean(wide, (1, 2), keepdims=True)
+        own_variance = tf.reduce_mean(tf.square(wide - own_mean), (1, 2), keepdims=True)
+        mean = task.share * support_mean + (1 - task.share) * own_mean
+        variance = task.share * (support_variance + tf.square(support_mean - mean))
+        variance += (1 - task.share) * (
+            _unbiased(own_variance, float(pixels)) + tf.square(own_mean - mean)
+        )
+        scale = task.gamma * tf.math.rsqrt(variance + EPSILON)
+        return tf.cast(wide * scale + (task.beta - mean * scale), x.dtype)

@@ -1,0 +1,1 @@
+"""Saved models, public weights and run folders."""

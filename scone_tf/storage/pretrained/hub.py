@@ -1,0 +1,122 @@
+"""The files of a model on the Hugging Face Hub, or in a local folder of the same layout."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from scone_tf.core.errors import InputError
+from scone_tf.system import files
+from scone_tf.system.console import log
+
+SCHEME = "hf://"
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+
+
+class Repository:
+    """A local folder."""
+
+    def __init__(self, location: str) -> None:
+        self.location = location
+        self.name = Path(location).resolve().name
+
+    def file(self, name: str) -> Path:
+        path = Path(self.location) / name
+        if not path.is_file():
+            raise self._lacks(name)
+        return path
+
+    def json(self, name: str) -> dict[str, Any]:
+        return files.read_json(self.file(name))
+
+    def weights(self) -> dict[str, np.ndarray]:
+        """All tensors, as float32."""
+        path = self.file(WEIGHTS)
+        try:
+            arrays = safetensors.numpy.load_file(path)
+        except (safetensors.SafetensorError, TypeError) as error:
+            raise InputError(
+                f"{path} is damaged ({error}). Delete {path.resolve()} and download it again."
+            ) from None
+        return {name: array.astype(np.float32, copy=False) for name, array in arrays.items()}
+
+    def _lacks(self, name: str) -> InputError:
+        pickles = " Pickled weights can run code, so convert them first." * (name == WEIGHTS)
+        return InputError(f"{self.location} has no {name}. Use a model that has one.{pickles}")
+
+
+class _Remote(Repository):
+    """hf://owner/model, or hf://owner/model@revision. A file is downloaded only once."""
+
+    def __init__(self, address: str) -> None:
+        self.location = self.name = address
+        match = re.fullmatch(r"([\w.-]+/[\w.-]+)(?:@([\w./-]+))?/?", address.removeprefix(SCHEME))
+        if not match:
+            raise InputError(
+                f"{address} is not a model's address. Write it as {SCHEME}facebook/dinov2-small."
+            )
+        self._repository, self._revision = match.groups()
+
+    def file(self, name: str) -> Path:
+        import huggingface_hub  # Slow to import, and our own models do not need it.
+        from huggingface_hub import errors
+
+        def fetch(cached: bool) -> Path:
+            return Path(
+                huggingface_hub.hf_hub_download(
+                    self._repository, name, revision=self._revision, local_files_only=cached
+                )
+            )
+
+        try:
+            try:
+                # Asking the hub first would slow every start, and let the weights change unseen.
+                path = fetch(cached=True)
+            except errors.LocalEntryNotFoundError:
+                if name == WEIGHTS:
+                    log.info("Downloading %s. Later runs will use this copy.", self.name)
+                path = fetch(cached=False)
+        except errors.RemoteEntryNotFoundError:
+            raise self._lacks(name) from None
+        except errors.GatedRepoError:
+            raise InputError(
+                f"{self.name} is gated. Accept its terms on the hub, and set $HF_TOKEN."
+            ) from None
+        except (
+            errors.RepositoryNotFoundError,
+            errors.RevisionNotFoundError,
+            errors.HFValidationError,
+        ):
+            raise InputError(
+                f"The hub has no {self.name}. Check the spelling; for a private model, set "
+                "$HF_TOKEN."
+            ) from None
+        except (OSError, errors.HTTPError, errors.XetDownloadError) as error:
+            if getattr(error, "errno", None):  # Of the cache's disk, and not of the connection.
+                raise
+            cause = str(error.__cause__ or error).strip().partition("\n")[0]
+            raise InputError(
+                f"Cannot download {name} of {self.name} ({cause}). Check the name and the "
+                "connection. Without one, copy the model's files into a folder and give its path."
+            ) from None
+        self._revision = path.parent.name  # The commit, so that all files belong together.
+        return path
+
+
+def find(reference: str) -> Repository | None:
+    """The repository that an address, a folder or a folder's weights file stands for."""
+    if reference.startswith(SCHEME):
+        return _Remote(reference)
+    path = Path(reference).expanduser()
+    folder = path.parent if path.name == WEIGHTS else path
+    # A model of ours may lie beside some other program's config.json.
+    settings = files.read_json(folder / CONFIG) if (folder / CONFIG).is_file() else {}
+    if "architecture" in settings or "model_type" in settings:
+        return Repository(str(folder))
+    if not path.exists() and re.fullmatch(r"(timm|facebook)/[\w.-]+", reference):
+        raise InputError(f"{reference} does not exist. For the hub's, write {SCHEME}{reference}.")
+    return None

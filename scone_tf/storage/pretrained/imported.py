@@ -1,0 +1,39 @@
+"""What every importer returns."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+
+from scone_tf.backbones.base import Backbone
+from scone_tf.core.errors import InputError
+from scone_tf.core.preprocessing import Preprocessing
+from scone_tf.layers import module
+from scone_tf.learners.metric import MetricLearner
+
+
+@dataclasses.dataclass(frozen=True)
+class Imported:
+    """A learner on foreign weights. `data` names what they were trained on, if that is known."""
+
+    learner: MetricLearner
+    name: str
+    data: str | None = None
+    step: int | None = None
+
+
+def attach(
+    learner: MetricLearner,
+    backbone: Backbone,
+    preprocessing: Preprocessing,
+    arrays: Mapping[str, np.ndarray],
+    name: str,
+) -> MetricLearner:
+    """Gives `learner` a backbone whose weights are `arrays`, under our names."""
+    if not all(np.isfinite(array).all() for array in arrays.values()):
+        raise InputError(f"The weights of {name} are not all finite. Restore them, or use others.")
+    with module.expecting(arrays, name):
+        backbone.create_weights(learner.film_rows, np.random.default_rng(0))
+    learner.attach(backbone, preprocessing)
+    module.assign(module.named_weights(backbone), arrays, name)
+    return learner

@@ -1,0 +1,1 @@
+"""Files, the terminal, signals and the start of TensorFlow."""

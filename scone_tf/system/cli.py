@@ -1,0 +1,102 @@
+"""What all commands share: flag parsing, help and exit statuses."""
+
+import errno
+import io
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from absl import flags
+
+from scone_tf.core.errors import InputError, WorkerLost
+from scone_tf.system import console, interrupts
+
+Main = Callable[[flags.FlagValues, list[str]], None]
+
+
+def define_records_flag(values: flags.FlagValues) -> None:
+    flags.DEFINE_string(
+        "records_root_dir", None, "Folder with one folder of records per source; else $RECORDS.",
+        flag_values=values,
+    )  # fmt: skip
+
+
+def records_root(values: flags.FlagValues) -> Path | None:
+    root = values.records_root_dir or os.environ.get("RECORDS")
+    return Path(root).expanduser() if root else None
+
+
+def require_records_root(values: flags.FlagValues) -> Path:
+    root = records_root(values)
+    if root is None:
+        raise InputError("No folder of records was given. Pass --records_root_dir or set $RECORDS.")
+    return root
+
+
+def require(values: flags.FlagValues, *names: str) -> None:
+    for name in names:
+        if not values[name].value:
+            raise InputError(f"--{name} is required. {values[name].help}")
+
+
+def refuse_arguments(arguments: Sequence[str]) -> None:
+    if arguments:
+        raise InputError(f"Unexpected argument {arguments[0]!r}. Write flags as --name=value.")
+
+
+def _help(usage: str, values: flags.FlagValues) -> str:
+    lines = [usage.strip(), "", "Flags:"]
+    for name in values:
+        flag = values[name]
+        default = f" Default: {flag.default}." if flag.default not in (None, [], False) else ""
+        lines += [f"  --{name}", flags.text_wrap(flag.help + default, 96, indent=" " * 6)]
+    return "\n".join(lines)
+
+
+def run(
+    main: Main,
+    define_flags: Callable[[flags.FlagValues], None],
+    usage: str,
+    argv: Sequence[str] | None = None,
+) -> int:
+    """Runs a command, and returns its exit status."""
+    argv = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    values = flags.FlagValues()  # Not absl's global set, which commands would have to share.
+    values.set_gnu_getopt(True)
+    define_flags(values)
+    console.show_logs()
+    try:
+        with interrupts.handled():
+            if {"-h", "--help", "--helpfull", "--helpshort"} & set(argv):
+                print(_help(usage, values))
+            else:
+                main(values, values(["", *argv])[1:])
+            sys.stdout.flush()
+    except flags.Error as error:
+        console.log.error("Error: %s\nRun with --help to see the flags.", error)
+        return 2
+    except InputError as error:
+        console.log.error("Error: %s", error)
+        return 2
+    except WorkerLost as error:
+        console.log.error("Error: %s", error)
+        os._exit(1)  # An orderly exit would wait for the lost worker again.
+    except interrupts.Interrupted as stop:
+        console.log.error("Stopped by %s.", signal.Signals(stop.number).name)
+        return 128 + stop.number
+    except BrokenPipeError:  # The reader of our output, such as `head`, has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "Free some space" if full else "Check the path and its permissions"
+        console.log.error(
+            "Error: %s: %s. %s, then run the same command again. Saved work is intact.",
+            error.filename or "A file", error.strerror or error, remedy,
+        )  # fmt: skip
+        return 2
+    return 0

@@ -1,0 +1,130 @@
+import io
+
+import ml_dtypes
+import numpy as np
+import pytest
+import safetensors.numpy
+import tensorflow as tf
+from PIL import Image
+
+from scone_tf.backbones.embedding import Execution
+from scone_tf.backbones.vit import ViT
+from scone_tf.core.errors import InputError
+from scone_tf.inference.pixels import PixelReader
+from scone_tf.storage import model_store
+from tests.miniatures import arrays, distance, make_episode, make_learner
+from tests.storage.pretrained import foreign
+
+SHOTS = np.array([1, 1], np.int32)
+
+
+def pictures(size, count=3):
+    pixels = np.random.default_rng(1).integers(0, 256, (count, size, size, 3), np.uint8)
+    return pixels, (pixels / 255 - foreign.MEAN) / foreign.STD
+
+
+@pytest.mark.parametrize("depth", [18, pytest.param(50, marks=pytest.mark.slow)])
+def test_timm_resnets_compute_what_their_files_describe(tmp_path, depth):
+    model = model_store.load(str(foreign.write_timm(tmp_path, depth)))
+    pixels, standardised = pictures(32)
+    expected = foreign.timm_features(foreign.weights_of(tmp_path), standardised)
+    assert distance([model.learner.features(pixels, SHOTS)], [expected]) < 1e-5
+    assert (model.origin.unknown_data, model.origin.public_data) == (True, "ImageNet-1k")
+
+
+@pytest.mark.parametrize(
+    "variant", [{}, {"grid": 3}, {"grid": 4}, {"registers": 2}, {"gated": True}], ids=str
+)
+def test_dinov2_computes_what_its_files_describe(tmp_path, variant):
+    learner = model_store.load(str(foreign.write_dinov2(tmp_path, **variant))).learner
+    pixels, standardised = pictures(24)
+    tokens = np.stack(
+        [foreign.dinov2_tokens(foreign.weights_of(tmp_path), x) for x in standardised]
+    )
+    assert distance([learner.features(pixels, SHOTS)], [tokens[:, 0]]) < 1e-5
+
+    learner.backbone.patch_weight = 0.5
+    places = [(x, y) for y in (-1, -1 / 3, 1 / 3, 1) for x in (-1, -1 / 3, 1 / 3, 1)]
+    mean = np.average(tokens[:, -16:], 1, [np.exp(-4 * (x * x + y * y)) for x, y in places])
+    ratio = np.linalg.norm(tokens[:, 0], axis=1) / np.linalg.norm(mean, axis=1)
+    pooled = tokens[:, 0] + 0.5 * ratio[:, None] * mean
+    assert distance([learner.features(pixels, SHOTS)], [pooled]) < 1e-5
+
+
+def test_a_backbone_under_a_classifier_and_in_16_bits_loads(tmp_path):
+    plain = model_store.load(str(foreign.write_dinov2(tmp_path / "plain"))).learner
+    folder = foreign.write_dinov2(tmp_path / "other", prefix="dinov2.")
+    halved = {k: v.astype(ml_dtypes.bfloat16) for k, v in foreign.weights_of(folder).items()}
+    safetensors.numpy.save_file(halved, folder / "model.safetensors")
+    other = model_store.load(str(folder / "model.safetensors")).learner
+    assert 0 < distance(arrays(other).values(), arrays(plain).values()) < 0.005
+
+
+@pytest.mark.parametrize("write", [foreign.write_timm, foreign.write_dinov2])
+def test_pixels_are_those_of_the_weights_own_library(tmp_path, write):
+    read = PixelReader(model_store.load(str(write(tmp_path))).learner.preprocessing)
+    side, crop, start = (35, 32, round) if write is foreign.write_timm else (28, 24, int)
+    for shape in [(50, 50), (61, 90), (93, 47), (20, 23), (120, 127), (35, 37)]:
+        image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8))
+        size = [int(side * length / min(shape)) for length in image.size]
+        left, top = (start((length - crop) / 2) for length in size)
+        expected = image.resize(size, Image.Resampling.BICUBIC).crop(
+            (left, top, left + crop, top + crop)
+        )
+        image.save(file := io.BytesIO(), "PNG")
+        gaps = np.abs(read(file.getvalue()).astype(int) - np.asarray(expected))
+        assert gaps.max() <= 1
+        assert gaps.mean() < 0.02
+
+
+def test_scone_conditions_every_layer_norm_of_a_vit():
+    learner = make_learner(ViT(16, 2, 2, 32, 4, 5), max_shot=12, train_only="film")
+    with tf.GradientTape() as tape:
+        loss = learner.objective(make_episode((1, 1))).loss
+    tables = learner.backbone.film_tables()
+    assert {w.path for w in learner.backbone.trainable_weights} == {t.path for t in tables}
+    assert len(tables) == 2 * (2 * 2 + 1)
+    for gradient in tape.gradient(loss, tables):
+        assert np.any(gradient[0])
+        assert not np.any(gradient[-1])
+
+
+def test_a_vit_runs_in_mixed_precision_and_comes_back_from_a_file(tmp_path):
+    model = model_store.load(str(foreign.write_dinov2(tmp_path, registers=2, gated=True)))
+    model_store.save(tmp_path / "model.safetensors", model)
+    (tmp_path / "config.json").write_text('{"of": "some other program"}')
+    again, (pixels, _) = model_store.load(str(tmp_path)), pictures(24)
+    assert (again.weights_id(), again.origin) == (model.weights_id(), model.origin)
+    again.learner.set_execution(Execution("mixed_bfloat16"))
+    found, exact = (each.learner.features(pixels, SHOTS) for each in (again, model))
+    assert 0 < distance([found], [exact]) < 0.05
+
+
+def rewrite(folder, change):
+    weights = foreign.weights_of(folder)
+    change(weights)
+    safetensors.numpy.save_file(weights, folder / "model.safetensors")
+
+
+TIMM, DINO = foreign.write_timm, foreign.write_dinov2
+FAULTS = [
+    (TIMM, lambda f: foreign.edit(f / "config.json", architecture="resnet50d"), "'resnet50d'"),
+    (TIMM, lambda f: foreign.edit(f / "config.json", architecture="resnet34"), "do not fit"),
+    (TIMM, lambda f: foreign.edit(f / "config.json", pretrained_cfg={}), "lacks 'input_size'"),
+    (TIMM, lambda f: foreign.edit(f / "config.json", model_args={"a": 1}), "model_args"),
+    (TIMM, lambda f: (f / "model.safetensors").rename(f / "pytorch_model.bin"), "Pickled"),
+    (TIMM, lambda f: (f / "model.safetensors").write_text("<html>"), "damaged"),
+    (TIMM, lambda f: rewrite(f, lambda w: w["bn1.bias"].fill(np.nan)), "finite"),
+    (DINO, lambda f: (f / "config.json").write_text("{"), "damaged"),
+    (DINO, lambda f: foreign.edit(f / "config.json", hidden_act="relu"), "activation"),
+    (DINO, lambda f: (f / "preprocessor_config.json").unlink(), "no preprocessor_config"),
+    (DINO, lambda f: foreign.edit(f / "preprocessor_config.json", do_normalize=False), "steps"),
+    (DINO, lambda f: rewrite(f, lambda w: w.pop("layernorm.bias")), "lacks 'layernorm.bias'"),
+]
+
+
+@pytest.mark.parametrize(("write", "spoil", "phrase"), FAULTS)
+def test_files_that_would_give_other_features_are_refused(tmp_path, write, spoil, phrase):
+    spoil(write(tmp_path / "m"))
+    with pytest.raises(InputError, match=phrase):
+        model_store.load(str(tmp_path / "m"))
