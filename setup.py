@@ -29,7 +29,7 @@ setup(
         "scone_tf.data_prep": "data_prep",
         "scone_tf.configs": "gin",
     },
-    package_data={"": ["*.gin", "*.toml"]},
+    package_data={"": ["*.gin", "*.toml", "templates/*", "static/*"]},
     # Each range starts at the release that constraints.txt pins and the tests run on.
     install_requires=[
         "absl-py>=2.5,<3",
@@ -40,6 +40,7 @@ setup(
         "huggingface-hub>=2.8,<3",
         "ijson>=3.6,<4",
         "importlib-resources>=7.1,<8",  # TFDS needs it to prepare a dataset, but does not say so.
+        "jinja2>=3.1,<4",
         "keras>=3.16,<4",
         "matplotlib>=3.11,<4",
         "numpy>=2.4,<3",
