@@ -35,7 +35,10 @@ def define_flags(values: flags.FlagValues) -> None:
     for split in ("train", "valid", "test"):
         count(f"{split}_classes", help=f"folder, tfds: number of classes in the {split} split.")
     count("shorter_side", help="folder, tfds: larger images shrink to this; 0 for never; else 512.")
-    text("csv", help="folder: table of labels and paths, which are relative to --data_root.")
+    flags.DEFINE_multi_string(
+        "csv", None, "folder: table of labels and paths; repeat it for more.", flag_values=values
+    )
+    text("encoding", help="folder: the table's encoding, such as cp1251 or gbk.")
     text("label_column", help="folder, tfds: which column of --csv, or feature, has the labels.")
     text("tfds_name", help="tfds: the dataset, as NAME, NAME/CONFIG or NAME:VERSION; else --name.")
     text("preview", help="verify: also draw an episode of each source into this .png file.")

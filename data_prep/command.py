@@ -1,12 +1,13 @@
 """Checks the command's flags, then converts or verifies."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from absl import flags
 
 from scone_tf.core.errors import InputError
-from scone_tf.data import intake
+from scone_tf.data import file_kinds, intake
 from scone_tf.data.spec import SPLITS
 from scone_tf.system import cli, files, runtime
 
@@ -17,7 +18,7 @@ _SPLIT_FLAGS = tuple(f"{split}_classes" for split in SPLITS)
 _OWN_IMAGES = ("folder", "tfds")
 _ONLY_FOR = {
     **dict.fromkeys((*_SPLIT_FLAGS, "shorter_side", "label_column"), _OWN_IMAGES),
-    "csv": ("folder",),
+    **dict.fromkeys(("csv", "encoding"), ("folder",)),
     "tfds_name": ("tfds",),
     "preview": ("verify",),
 }
@@ -61,19 +62,29 @@ def _plan(options: Options) -> Plan:
 
 
 def _options(source: str, values: flags.FlagValues) -> Options:
-    csv, root, splits_root = map(_path, (values.csv, values.data_root, values.splits_root))
+    if values["data_root"].present > 1:
+        raise InputError(
+            "--data_root is given more than once, and only the last would count. Give one folder, "
+            "or convert each under a --name of its own."
+        )
+    root, splits_root = _path(values.data_root), _path(values.splits_root)
+    csv = tuple(filter(None, map(_path, values.csv or ())))
+    for path in (root, *csv):
+        if source == "folder" and path and file_kinds.is_archive(path):
+            raise InputError(f"{path} is an archive. Unpack it, and name the folder.")
     if source == "folder" and root and root.is_file() and not csv:
-        csv, root = root, root.parent
+        csv, root = (root,), None
     elif source == "tfds" and not root:
         root = _path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets")
-    root = root or (csv.parent if csv else None)
+    csv_root, root = root, root or _common_folder(csv)
     if root is None:
         raise InputError("--data_root is required. Set it to the folder with the source's files.")
     _check_data_root(source, root, values.download)
     if splits_root and not splits_root.is_dir():
         raise InputError(f"--splits_root is {splits_root}, which is not a folder. Check the path.")
-    if csv and not csv.is_file():
-        raise InputError(f"--csv is {csv}, which is not a file. Check the path.")
+    for path in csv:
+        if not path.is_file():
+            raise InputError(f"--csv is {path}, which is not a file. Check the path.")
     if source == "folder" and values.label_column and not csv:
         raise InputError("--label_column names a column of --csv. Pass that too.")
     tfds_name = values.tfds_name or values.name
@@ -96,9 +107,17 @@ def _options(source: str, values: flags.FlagValues) -> Options:
         split_sizes=tuple(values[flag].value for flag in _SPLIT_FLAGS),
         shorter_side=intake.SHORTER_SIDE if values.shorter_side is None else values.shorter_side,
         csv=csv,
+        csv_root=csv_root,
+        encoding=values.encoding,
         label_column=values.label_column,
         tfds_name=tfds_name,
     )
+
+
+def _common_folder(tables: Sequence[Path]) -> Path | None:
+    if len(tables) > 1:
+        return Path(os.path.commonpath([os.path.abspath(path.parent) for path in tables]))
+    return tables[0].parent if tables else None
 
 
 def _check_data_root(source: str, root: Path, downloading: bool) -> None:

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from scone_tf.data import intake
 from scone_tf.data.hierarchy import Graph
+from scone_tf.data.listing import Rejection
 from scone_tf.data.spec import DatasetSpec
 
 
@@ -23,7 +24,9 @@ class Options:
     download: bool = False
     split_sizes: tuple[int | None, ...] = (None, None, None)
     shorter_side: int = intake.SHORTER_SIDE
-    csv: Path | None = None
+    csv: tuple[Path, ...] = ()
+    csv_root: Path | None = None  # --data_root, if the user gave it.
+    encoding: str | None = None
     label_column: str | None = None
     tfds_name: str | None = None
 
@@ -37,11 +40,6 @@ class Picture(NamedTuple):
 
     origin: str
     data: bytes
-
-
-class Rejection(NamedTuple):
-    origin: str
-    reason: str
 
 
 class Images(Protocol):

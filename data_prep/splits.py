@@ -14,11 +14,6 @@ from scone_tf.system.console import log
 from . import official
 from .plan import Options
 
-ALIASES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "valid"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 _SEED = 22
 _SHARES = (64, 16, 20)
 _LEAST_WAY = 5

@@ -2,17 +2,16 @@
 
 import collections
 import functools
-import os
 from collections.abc import Mapping, Sequence
 
 from scone_tf.core.errors import InputError
-from scone_tf.data import intake
-from scone_tf.data.listing import is_litter, is_system_folder, list_files
+from scone_tf.data import class_folders, intake, label_table
+from scone_tf.data.label_table import Labelled, LabelTable
 from scone_tf.data.spec import SPLITS
 from scone_tf.system import console
 from scone_tf.system.console import log
 
-from .. import label_table, layout, splits
+from .. import splits
 from ..inputs import Files
 from ..plan import Images, Options, Picture, Plan, Rejection, assign
 
@@ -22,7 +21,7 @@ Listing = Mapping[tuple[str | None, str], Sequence[str]]
 
 def plan(options: Options) -> Plan:
     root = options.data_root
-    listing, rejected = _from_table(options) if options.csv else _from_folders(options)
+    listing, rejected = _list(options)
     encode = functools.partial(intake.prepare, shorter_side=options.shorter_side)
     found: dict[str | None, dict[str, Images]] = collections.defaultdict(dict)
     dropped = []
@@ -58,43 +57,29 @@ def plan(options: Options) -> Plan:
     return Plan(classes, rejected=rejected, own_images=True)
 
 
-def _from_table(options: Options) -> tuple[Listing, list[Rejection]]:
-    assert options.csv
-    rows, rejected = label_table.read(options.csv, options.data_root, options.label_column)
-    listing = collections.defaultdict(set)
-    for row in rows:
-        listing[None if _resplits(options) else row.split, row.label].add(row.path)
-    return {key: sorted(paths) for key, paths in listing.items()}, rejected
-
-
-def _from_folders(options: Options) -> tuple[Listing, list[Rejection]]:
-    root = options.data_root
-    parents: dict[str, str | None] = {"": None}
-    names = layout.subfolders(root)
-    named = {name: split for name in names if (split := splits.ALIASES.get(name.lower()))}
-    # A class may be called `train`, but then it holds images and has other classes beside it.
-    nested = [name for name in named if os.access(root / name, os.R_OK)]
-    nested = [name for name in nested if layout.subfolders(root / name)]
-    if nested and (len(named) == len(names) or len(nested) > 1):
-        parents = {name: None if _resplits(options) else split for name, split in named.items()}
+def _list(options: Options) -> tuple[Listing, list[Rejection]]:
+    found, empty = Labelled(options.data_root), list[str]()
+    for path in options.csv:
+        table = LabelTable(path, options.encoding, options.label_column)
+        found.extend(label_table.read(table, options.csv_root))
+    if not options.csv:
+        found, empty = class_folders.read(options.data_root, options.encoding)
+    found.tell()
+    splits_given = {row.split is not None for row in found.rows}
+    if len(splits_given) > 1 and not _resplits(options):
+        raise InputError(
+            "Only some of the tables have a column `split`. Add it to the others, or divide the "
+            "classes anew with --test_classes=N."
+        )
     listing: dict[tuple[str | None, str], list[str]] = collections.defaultdict(list)
-    rejected = []
-    for parent in dict.fromkeys(["", *parents]):
-        for name in sorted(os.listdir(root / parent)):
-            path = root / parent / name
-            if not parent and name in parents:
-                continue
-            if is_litter(name):
-                if os.path.isdir(path) and not is_system_folder(name):  # Say, `.22 rifle`.
-                    reason = "it is named like a hidden folder or a backup; rename it to use it"
-                    rejected.append(Rejection(str(path.relative_to(root)), reason))
-            elif parent in parents and os.path.isdir(path):
-                below = list_files(path, frozenset([root.resolve(), path.parent.resolve()]))
-                listing[parents[parent], name] += [str(file.relative_to(root)) for file in below]
-            else:
-                where = "a class folder" if parent in parents else "a train, val or test folder"
-                rejected.append(Rejection(str(path.relative_to(root)), f"it is not in {where}"))
-    return listing, rejected
+    keeps_splits = not _resplits(options)
+    for row in found.rows:
+        listing[row.split if keeps_splits else None, row.label].append(row.path)
+    if options.csv:
+        listing = {key: sorted(set(paths)) for key, paths in listing.items()}
+    if empty:
+        log.warning("Empty class folders are left out: %s.", console.some(list(map(repr, empty))))
+    return listing, found.rejected
 
 
 def _resplits(options: Options) -> bool:

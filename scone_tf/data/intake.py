@@ -14,6 +14,8 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps
 
+from scone_tf.data.reading import Reading
+
 MAX_PIXELS = 150_000_000
 MAX_FILE_BYTES = 1 << 30
 SHORTER_SIDE = 512
@@ -174,6 +176,18 @@ def prepare(data: bytes, shorter_side: int = SHORTER_SIDE) -> bytes:
         if image.format == "PNG":
             _mend_png_transparency(image, data)
         return encode(image, shorter_side, lossy=is_jpeg or image.format in ("HEIF", "AVIF"))
+
+
+def thumbnail(
+    source: str | os.PathLike | bytes, side: int, reading: Reading | None = None
+) -> Image.Image:
+    """A file's upright RGB picture, at most `side` wide and high, and without metadata."""
+    with opened(source if isinstance(source, bytes) else read_file(Path(source))) as image:
+        image.draft(None, (side, side))
+        picture = to_rgb(image)
+    picture.thumbnail((side, side))
+    picture.info.clear()
+    return picture
 
 
 def check_stored(data: bytes) -> None:

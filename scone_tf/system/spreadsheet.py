@@ -1,8 +1,10 @@
 """Lines of CSV in which a user's text stays text."""
 
-import csv
-import io
+import re
 import unicodedata
+
+# Where the decimal mark is a comma, spreadsheets split a CSV at semicolons. Some split at tabs.
+_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 
 
 def as_text(name: str, guard: str = "'") -> str:
@@ -12,7 +14,14 @@ def as_text(name: str, guard: str = "'") -> str:
     return guard + name if risky else name
 
 
+def from_text(cell: str) -> str:
+    """The name that `as_text` turned into this cell."""
+    return cell[1:] if cell and as_text(cell[1:]) == cell else cell
+
+
 def csv_line(cells: list[str]) -> str:
-    line = io.StringIO()
-    csv.writer(line).writerow(cells)  # Its own line ending makes it quote both of its characters.
-    return line.getvalue().removesuffix("\r\n") + "\n"
+    return ",".join(map(_quoted, cells)) + "\n"
+
+
+def _quoted(cell: str) -> str:
+    return '"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell

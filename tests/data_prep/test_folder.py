@@ -125,6 +125,7 @@ def test_large_photos_shrink_unless_declined(tmp_path, flags, height):
         (["folder", "--data_root={}/in/c00"], "no class with a readable image"),
         (["folder", "--records_root_dir={}/in/records"], "would count as a class"),
         (["folder", "--records_root_dir={}/file/records"], "Cannot write"),
+        (["folder", "--data_root={}/in", "--data_root={}/in/c00"], "more than once"),
         (["folder", "--name=../up"], "cannot name a source"),
         (["folder", "--test_classes=4"], "there are 3 classes"),
         (["folder", "--workers=0"], "workers"),
@@ -135,5 +136,7 @@ def test_mistakes_in_flags_are_refused_and_leave_nothing(tmp_path, flags, cause)
     class_folders(tmp_path / "in", 3, 1)
     (tmp_path / "file").touch()
     usual = [f"--data_root={tmp_path}/in", f"--records_root_dir={tmp_path}/records"]
+    if any("--data_root" in flag for flag in flags):
+        del usual[0]
     assert_refused(run(*usual, *(flag.format(tmp_path) for flag in flags)), cause)
     assert not list(tmp_path.glob("records/*")) and len(os.listdir(tmp_path / "in")) == 3

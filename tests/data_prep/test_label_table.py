@@ -2,8 +2,8 @@ import unicodedata
 
 import pytest
 
-from data_prep import label_table
 from scone_tf.core.errors import InputError
+from scone_tf.data import label_table
 from tests.data_prep.helpers import Converted, jpeg, write_files
 
 PLAIN = 'path,label\nimg/1.jpg,007\nimg/café 2.jpg,"Müller’s owl, barn"\nimg/3.jpg,NA\n'
@@ -16,7 +16,8 @@ def read(tmp_path):
 
     def read(content, column=None):
         write_files(tmp_path, {"labels.csv": content})
-        return label_table.read(tmp_path / "labels.csv", tmp_path, column)
+        found = label_table.read(label_table.LabelTable(tmp_path / "labels.csv", None, column))
+        return found.rows, found.rejected
 
     return read
 
@@ -64,7 +65,7 @@ def test_the_label_column_can_be_named(read):
     ("content", "cause"),
     [
         ("", "No column"),
-        (b"PK\x03\x04", "Save the sheet as CSV"),
+        (b"PK\x03\x04" + bytes(26) + b"[Content_Types].xml", "Save the sheet as CSV"),
         ("path\nimg/1.jpg\n", "no labels"),
         ("path,label,weight\nimg/1.jpg,,3\n", "column 'label' .* is empty"),
         ("path,genus,weight\nimg/1.jpg,a,3\n", "--label_column to one of 'genus', 'weight'"),

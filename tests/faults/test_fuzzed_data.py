@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from data_prep import label_table, sources
+from data_prep import sources
 from data_prep.plan import Options, Picture
 from scone_tf import config
 from scone_tf.core.errors import InputError
-from scone_tf.data import records
+from scone_tf.data import label_table, records
 from scone_tf.data.episode_config import EpisodeConfig
 from scone_tf.data.sampling import EpisodeSampler
 from scone_tf.data.spec import DatasetSpec, read_spec
@@ -100,7 +100,7 @@ def test_a_table_keeps_its_sound_lines(tmp_path):
     path = tmp_path / "labels.csv"
 
     def read():
-        return label_table.read(path, tmp_path, None)[0]
+        return label_table.read(label_table.LabelTable(path), tmp_path).rows
 
     for data, rows in outcomes(path, spoilt_bytes(text.encode(), 400), read):
         found = {(row.path, row.label) for row in rows}
@@ -168,7 +168,7 @@ def test_a_study_file_is_read_or_refused(tmp_path):
         read_spec,
         read_results,
         definition.read,
-        lambda path: label_table.read(path, path.parent, None),
+        lambda path: label_table.read(label_table.LabelTable(path)),
         sources.load("aircraft").layout.lines,
     ],
 )
