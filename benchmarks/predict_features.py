@@ -26,13 +26,14 @@ def compare(reference: str, paths: list[Path], theirs: dict[str, np.ndarray]) ->
     from scone_tf.inference.pixels import PixelReader
     from scone_tf.storage import model_store
 
-    learner = model_store.load(reference).learner
+    learner = model_store.load(reference)
     settings, read = learner.preprocessing, PixelReader(learner.preprocessing)
     their_pixels = np.rint(255 * (theirs["pixels"] * settings.std + settings.mean))
     our_pixels = np.stack([read(path) for path in paths])
     errors = []
     for pixels in (their_pixels.astype(np.uint8), our_pixels):
-        gap = learner.features(pixels, np.ones(2, np.int32)) - theirs["features"]
+        encoder, _ = learner.adapt_encoder(None, np.arange(2, dtype=np.int32))
+        gap = learner.embed(encoder, pixels) - theirs["features"]
         errors.append(max(np.linalg.norm(gap, axis=1) / np.linalg.norm(theirs["features"], axis=1)))
     levels = np.abs(our_pixels - their_pixels)
     return [*errors, 100 * np.mean(levels > 0), levels.max()]

@@ -1,10 +1,8 @@
-"""What a method of your own builds on. docs/extending.md has a worked example."""
+"""What a method of your own builds on. docs/extending.md has worked examples."""
 
-from scone_tf.system import runtime
+from scone_tf.heads.base import Head
+from scone_tf.layers.context import EncoderState
+from scone_tf.layers.module import register
+from scone_tf.learners.episodic import Adapted, AdaptsTo, EpisodicLearner
 
-runtime.start_tensorflow()
-
-from scone_tf.core.parts import register  # noqa: E402
-from scone_tf.heads.base import Head  # noqa: E402
-
-__all__ = ["Head", "register"]
+__all__ = ["Adapted", "AdaptsTo", "EncoderState", "EpisodicLearner", "Head", "register"]

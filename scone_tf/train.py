@@ -7,15 +7,17 @@ The same command again resumes the run, or prints its results if it has finished
 """
 
 import sys
-from pathlib import Path
 from typing import Any
 
 from absl import flags
 
-from scone_tf.evaluation.tables import accuracy_table
-from scone_tf.system import cli, runtime
+from scone_tf import api
+from scone_tf.system import cli
 
-_OVERRIDES = ("train_sources", "valid_sources", "test_sources", "init_from", "seed")
+_PASSED_ON = (
+    "run_dir", "train_sources", "valid_sources", "test_sources", "init_from", "seed",
+    "profile_steps",
+)  # fmt: skip
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -25,32 +27,34 @@ def define_flags(values: flags.FlagValues) -> None:
     )
     flags.DEFINE_multi_string("gin_bindings", [], "A binding, such as 'finetune_steps=200'.", **own)
     cli.define_records_flag(values)
-    flags.DEFINE_string("run_dir", None, "Where the run is kept; else runs/<recipe>.", **own)
+    flags.DEFINE_string(
+        "run_dir", None, "Where the run is kept. The default is runs/<recipe>.", **own
+    )
     for split in ("train", "valid", "test"):
         flags.DEFINE_list(
             f"{split}_sources", None, f"Replaces the recipe's {split} sources.", **own
         )
     flags.DEFINE_string("init_from", None, "A run or a model that replaces pre-training.", **own)
-    flags.DEFINE_integer("seed", None, "Of the weights and all episodes; else 0.", 0, **own)
-    flags.DEFINE_integer("profile_steps", 0, "Steps of each stage to profile.", 0, **own)
+    flags.DEFINE_integer(
+        "seed",
+        None,
+        "The random seed for the weights and the episodes. The default is 0.",
+        0,
+        **own,
+    )
+    flags.DEFINE_integer("profile_steps", 0, "How many steps of each stage to profile.", 0, **own)
 
 
 def main(values: flags.FlagValues, arguments: list[str]) -> None:
     cli.refuse_arguments(arguments)
     cli.require(values, "gin_config")
-    runtime.start_tensorflow()
-    from scone_tf import config
-    from scone_tf.devices.replicas import Replicas
-    from scone_tf.training.run import run
-
-    replicas = Replicas()
-    overrides = {name: values[name].value for name in _OVERRIDES if values[name].value is not None}
-    configured = config.load(values.gin_config, values.gin_bindings, overrides)
-    folder = Path(values.run_dir or Path("runs") / Path(values.gin_config[0]).stem).expanduser()
-    with replicas.explaining_failures(), runtime.writing_to(folder):
-        rows = run(configured, folder, cli.records_root(values), replicas, values.profile_steps)
-    if replicas.is_chief:
-        print(accuracy_table(rows))
+    rows = api.train_model(
+        values.gin_config,
+        values.records_root_dir,
+        bindings=values.gin_bindings,
+        **{name: getattr(values, name) for name in _PASSED_ON},
+    )
+    api.print_results(rows)
 
 
 if __name__ == "__main__":

@@ -70,6 +70,17 @@ def make_episode(shots=(1, 3, 7), queries=3, seed=0, size=SIZE):
     return tf.nest.map_structure(tf.constant, episode)
 
 
+def with_origin(learner, origin):
+    learner.origin = origin
+    return learner
+
+
+def features(learner, images, shots=(1, 1)):
+    """The features that a learner gives images in an episode with these shots."""
+    labels = np.repeat(np.arange(len(shots), dtype=np.int32), shots)
+    return learner.embed(learner.adapt_encoder(None, labels)[0], images)
+
+
 def arrays(layer):
     return module.snapshot(module.named_weights(layer))
 

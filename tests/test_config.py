@@ -15,7 +15,7 @@ MACROS = {
     "test_episodes": (16, lambda r: r.test_episodes),
     "episodes_per_update": (17, lambda r: r.finetuning.episodes_per_update),
     "image_size": (48, lambda r: r.preprocessing.image_size),
-    "max_shot": (19, lambda r: r.learner.film_rows),
+    "max_shot": (19, lambda r: r.learner.conditioning.rows),
     "precision": ("mixed_float16", lambda r: r.hardware.precision),
 }
 
@@ -45,7 +45,7 @@ def test_the_papers_settings(name, layout, head, statistics, train_only, max_sho
     assert (recipe.backbone.depth, recipe.backbone.layout) == (18, layout)
     assert parts.describe(learner.head)["kind"] == head
     assert (learner.statistics, learner.train_only) == (statistics, train_only)
-    assert (learner.film_rows, learner.weight_decay) == (max_shot, 1e-8)
+    assert (learner.conditioning.rows, learner.weight_decay) == (max_shot, 1e-8)
     assert (recipe.preprocessing.image_size, recipe.test_episodes) == (128, test_episodes)
     assert (recipe.validate_every, recipe.valid_episodes) == (2000, 600)
 
@@ -62,7 +62,10 @@ def test_the_recommended_part_replaces_the_head_and_keeps_the_recipes_test(name)
     plain = config.load([f"{name}.gin"]).recipe
     ours = config.load([f"{name}.gin", "parts/conditioning/recommended.gin"]).recipe
     assert parts.describe(ours.learner.head.inner) == parts.describe(WhitenedHead(0.5))
-    assert (ours.learner.film_rows, ours.learner.max_shot) == (4, plain.learner.max_shot)
+    assert (ours.learner.conditioning.rows, ours.learner.conditioning.max_shot) == (
+        4,
+        plain.learner.conditioning.max_shot,
+    )
     assert (ours.test_config, ours.train_config.shot_power) == (plain.test_config, 1)
 
 
@@ -114,7 +117,9 @@ def test_every_learner_takes_a_scheme_with_nothing_else_to_set(learner):
     files = ["scone_shots_small.gin", f"parts/learner/{learner}.gin", "parts/difficulty/easy.gin"]
     recipe = config.load(files).recipe
     assert (recipe.finetuning.sampling.scheme, recipe.finetuning.per_update(3)) == ("easy", 6)
-    assert recipe.learner.film_rows == (1 if learner.endswith(("cnaps", "norm", "pf")) else 40)
+    assert recipe.learner.conditioning.rows == (
+        1 if learner.endswith(("cnaps", "norm", "pf")) else 40
+    )
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -145,7 +150,12 @@ def test_a_baseline_stays_itself_whatever_the_macros(method, rows, penalty, trai
     macros = ["max_shot=9", "film_penalty=1e-4", "finetune_steps=7"]
     configured = config.load(["scone_imagenet.gin", f"parts/method/{method}.gin"], macros)
     recipe, learner = configured.recipe, configured.recipe.learner
-    found = (learner.film_rows, learner.film_penalty, learner.train_only, recipe.finetuning.steps)
+    found = (
+        learner.conditioning.rows,
+        learner.film_penalty,
+        learner.train_only,
+        recipe.finetuning.steps,
+    )
     assert found == (rows, penalty, train_only, steps)
     assert ("max_shot" in configured.void) == (rows == 1)
     assert (learner.conditioning.smoothing == 0) == (method == "no_smoothing")

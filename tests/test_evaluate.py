@@ -2,16 +2,17 @@ import json
 
 import pytest
 
+from scone_tf.core.origin import Origin
 from scone_tf.data.spec import SPEC_FILE
 from scone_tf.storage import model_store
-from tests.miniatures import assert_refused, call_evaluate, make_learner
+from tests.miniatures import assert_refused, call_evaluate, make_learner, with_origin
 
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "model.safetensors"
-    origin = model_store.Origin("test", trained_on={"glyphs": ["glyphs_003"]})
-    model_store.save(path, model_store.Model(make_learner(), origin))
+    origin = Origin("test", trained_on={"glyphs": ["glyphs_003"]})
+    model_store.save(path, with_origin(make_learner(), origin))
     return path
 
 

@@ -106,7 +106,7 @@ def test_init_from_skips_pretraining_and_can_freeze_kernels(glyph_records, tiny_
     assert finished.status == 0, finished.err
     assert "Pre-training" not in finished.err
     assert list(tmp_path.glob("finetune/**/*.xplane.pb"))
-    first = arrays(model_store.load(str(tiny_run[0]), "pretrain").learner)
+    first = arrays(model_store.load(str(tiny_run[0]), "pretrain"))
     last, _ = RunDir(tmp_path).finetune.read_checkpoint(20)
     np.testing.assert_array_equal(last["conv2/kernel"], first["conv2/kernel"])
     assert len(np.unique(last["conv2.norm/beta"], axis=0)) == 4

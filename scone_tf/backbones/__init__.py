@@ -1,3 +1,13 @@
-"""Feature extractors, and how they are run. Importing registers them."""
+"""Feature extractors, whose normalisation layers are conditional."""
 
-from scone_tf.backbones import conv4, resnet, resnet12, vit  # noqa: F401
+from scone_tf.system import runtime
+
+runtime.start_tensorflow()
+
+from scone_tf.backbones.conv4 import Conv4
+from scone_tf.backbones.keras_backbone import KerasBackbone
+from scone_tf.backbones.resnet import ResNet
+from scone_tf.backbones.resnet12 import ResNet12
+from scone_tf.backbones.vit import ViT
+
+__all__ = ["Conv4", "KerasBackbone", "ResNet", "ResNet12", "ViT"]

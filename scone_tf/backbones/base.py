@@ -7,7 +7,7 @@ import numpy as np
 
 from scone_tf.core.episode import Tensor
 from scone_tf.layers import module
-from scone_tf.layers.context import Context, Modulation, Moments, Rows
+from scone_tf.layers.context import Context, Modulation, Moments
 from scone_tf.layers.film import Film
 from scone_tf.layers.normalization import BatchNorm
 
@@ -16,7 +16,16 @@ class Backbone(module.Module):
     """Maps standardised images [count, size, size, 3] to features [count, feature_size].
 
     Constructing one only describes the architecture. A learner then calls `create_weights`.
+
+    Attributes:
+        follows_precision: Whether it computes in the dtype of its input, and so can use 16 bits.
+        takes_pixels: Whether it wants values from 0 to 255, which it standardises itself.
+        brings_weights: Whether `create_weights` gives weights that were trained elsewhere.
     """
+
+    follows_precision = True
+    takes_pixels = False
+    brings_weights = False
 
     def __init__(self) -> None:
         super().__init__("backbone")
@@ -38,7 +47,12 @@ class Backbone(module.Module):
         raise NotImplementedError
 
     def films(self) -> list[Film]:
-        return [layer for layer in self._flatten_layers() if isinstance(layer, Film)]
+        return [layer for layer in module.sublayers(self) if isinstance(layer, Film)]
+
+    @property
+    def rows(self) -> int:
+        """The number of rows in each FiLM table."""
+        return next((film.rows for film in self.films()), 1)
 
     def batch_norms(self) -> list[BatchNorm]:
         return [film for film in self.films() if isinstance(film, BatchNorm)]
@@ -46,8 +60,14 @@ class Backbone(module.Module):
     def film_tables(self) -> list[keras.Variable]:
         return [table for film in self.films() for table in (film.gamma, film.beta)]
 
-    def modulations(self, rows: Rows) -> dict[str, Modulation]:
-        return {film.name: film.mix(rows) for film in self.films()}
+    def replaceable_weights(self) -> list[keras.Variable]:
+        """All weights but the FiLM tables and the running statistics."""
+        of_norms = {weight.path for film in self.films() for weight in film.weights}
+        return [weight for weight in self.weights if weight.path not in of_norms]
+
+    def modulations(self, row_weights: Tensor) -> dict[str, Modulation]:
+        """Each layer's scale and offset, for `row_weights` float32 [rows]."""
+        return {film.name: film.mix(row_weights) for film in self.films()}
 
     def stages(self) -> list[list[Film]]:
         """The layers that CNAPs and SUR adapt, by stage: all but a stem's and the shortcuts'."""

@@ -6,10 +6,9 @@ import tensorflow as tf
 from scone_tf.backbones.base import Backbone
 from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import BadSetting, check_choice, check_integer
-from scone_tf.core.parts import register
 from scone_tf.layers.context import Context
 from scone_tf.layers.conv import ConvNorm
-from scone_tf.layers.module import MAX_WIDTH
+from scone_tf.layers.module import MAX_WIDTH, register
 
 
 def pooled_blocks(x: Tensor, units: list[ConvNorm], context: Context) -> Tensor:

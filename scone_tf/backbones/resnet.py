@@ -10,11 +10,10 @@ import tensorflow as tf
 from scone_tf.backbones.base import Backbone
 from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import check_choice, check_integer
-from scone_tf.core.parts import register
 from scone_tf.layers.context import Context
 from scone_tf.layers.conv import ConvNorm, pad_equally
 from scone_tf.layers.film import Film
-from scone_tf.layers.module import MAX_WIDTH, Module
+from scone_tf.layers.module import MAX_WIDTH, Module, register
 
 _BLOCKS = {
     18: (2, 2, 2, 2),

@@ -9,10 +9,9 @@ import tensorflow as tf
 from scone_tf.backbones.base import Backbone
 from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import BadSetting, check_choice, check_integer, check_number
-from scone_tf.core.parts import register
 from scone_tf.layers.context import Context
-from scone_tf.layers.film import Film
-from scone_tf.layers.module import MAX_WIDTH, Module
+from scone_tf.layers.module import MAX_WIDTH, Module, register
+from scone_tf.layers.normalization import LayerNorm
 
 
 def _start(rng: np.random.Generator, *shape: int) -> np.ndarray:
@@ -43,20 +42,6 @@ def pool(class_token: Tensor, patches: Tensor, weight: float, focus: float = 4.0
     mean = tf.reduce_sum(patches * np.outer(axis, axis).reshape(-1, 1).astype(np.float32), 1)
     length = tf.sqrt(tf.reduce_sum(tf.square(class_token), 1, keepdims=True))
     return class_token + weight * length * tf.math.l2_normalize(mean, 1)
-
-
-class LayerNorm(Film):
-    """Normalises the last axis, in float32, with the episode's scale and offset."""
-
-    def __init__(self, name: str, channels: int, epsilon: float) -> None:
-        super().__init__(name, channels)
-        self.epsilon = epsilon
-
-    def call(self, x: Tensor, *, context: Context) -> Tensor:
-        gamma, beta = self.mix(context.rows)
-        centred = x - tf.reduce_mean(x, -1, keepdims=True)
-        variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
-        return centred * tf.math.rsqrt(variance + self.epsilon) * gamma + beta
 
 
 class _Dense(Module):

@@ -1,46 +1,51 @@
 """Builds a `Recipe` from bindings, and refuses those that would silently do nothing."""
 
-import inspect
-import re
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gin
 
-from scone_tf import learners  # noqa: F401  (Importing the learners registers every part.)
+from scone_tf.config import code
 from scone_tf.config.finding import find_config
-from scone_tf.config.parsing import Binding, Reference, read_file, read_text, references
+from scone_tf.config.parsing import IMPORT, Binding, Reference, read_file, read_text, references
 from scone_tf.core import parts
 from scone_tf.core.errors import InputError, suggestion
 from scone_tf.core.preprocessing import Preprocessing
 from scone_tf.data.augmentation import Augmentation
 from scone_tf.data.episode_config import EpisodeConfig
 from scone_tf.devices.hardware import Hardware
+from scone_tf.learners.episodic import EpisodicLearner
 from scone_tf.training.difficulty import DifficultySampling
 from scone_tf.training.recipe import Finetuning, Pretraining, Recipe
+from scone_tf.training.resuming import CODE_OF
 from scone_tf.training.run import Configured
 
 SETTINGS = (
     Recipe, Pretraining, Finetuning, DifficultySampling, Preprocessing, Augmentation, EpisodeConfig,
     Hardware,
 )  # fmt: skip
-_configurables: dict[str, Any] = {}
+_configurables: dict[type, Any] = {}
+
+
+@dataclasses.dataclass(frozen=True)
+class Tested:
+    """What `evaluate` needs of a recipe."""
+
+    learner: EpisodicLearner
 
 
 def _register() -> None:
     """Registers wrappers, so that the classes themselves stay free of gin's bindings."""
-    for cls in (*SETTINGS, *parts.REGISTRY.values()):
-        if cls.__name__ not in _configurables:
-            _configurables[cls.__name__] = gin.external_configurable(cls, module="scone_tf")
+    for cls in (*SETTINGS, Tested, *parts.REGISTRY.values()):
+        if cls not in _configurables:
+            with gin.config.interactive_mode():  # A notebook may have defined the class again.
+                _configurables[cls] = gin.external_configurable(cls, module="scone_tf")
 
 
 def _bind(binding: Binding, macros: set[str]) -> None:
     classes = {cls.__name__: cls for cls in (*SETTINGS, *parts.REGISTRY.values())}
-    known = [
-        f"{name}.{arg}"
-        for name, cls in classes.items()
-        for arg in inspect.signature(cls).parameters
-    ]
+    known = [f"{name}.{arg}" for name, cls in classes.items() for arg in parts.setting_names(cls)]
     unscoped = binding.name.rpartition("/")[2]
     if "." in unscoped and unscoped not in known:
         hint = suggestion(unscoped, [*known, *macros])
@@ -55,29 +60,29 @@ def _bind(binding: Binding, macros: set[str]) -> None:
     gin.parse_config(f"{binding.name} = {binding.value!r}")
 
 
-def _refuse_unused(
-    bindings: Mapping[str, Binding], operative: Mapping[str, Any], voidable: set[str]
+def refuse_unused(
+    bindings: Mapping[str, Binding], operative: Mapping[str, Any], replaceable: set[str]
 ) -> list[str]:
     """Gin accepts any macro and any scope, so a misspelt one would silently do nothing.
 
     Returns:
-        The user's bindings that are spelt right, but that a part has made void.
+        The user's bindings that are spelt right, but that a part has made useless.
     """
-    void = []
+    unused = []
     for binding in bindings.values():
         uses = [name for name in operative if binding.name in (name, name.rpartition("/")[2])]
         effective = [name for name in uses if name == binding.name or name not in bindings]
         if binding.is_ours or effective:
             continue
-        if binding.name in voidable:
-            void.append(binding.name)
+        if binding.name in replaceable:
+            unused.append(binding.name)
             continue
         if uses:
             remedy = f" The recipe binds {' and '.join(uses)}; set that."
         else:
             remedy = suggestion(binding.name, operative) or " Remove it."
         raise InputError(f"{binding.place}: this recipe does not use {binding.name!r}.{remedy}")
-    return void
+    return unused
 
 
 def _as_text(value: Any, operative: Mapping[str, Any]) -> str:
@@ -89,29 +94,22 @@ def _as_text(value: Any, operative: Mapping[str, Any]) -> str:
     return repr(list(value) if isinstance(value, tuple) else value)
 
 
-def load(
-    files: Sequence[str], bindings: Sequence[str] = (), overrides: Mapping[str, Any] | None = None
-) -> Configured:
-    """Builds the recipe that gin files, then bindings, then `Recipe` overrides describe."""
-    parsed = [binding for name in files for binding in read_file(find_config(name))]
-    last_of_ours = max((i for i, binding in enumerate(parsed) if binding.is_ours), default=0)
-    # A part of ours may replace the very head or learner that a user's recipe has set up.
-    voidable = {b.name for b in parsed[:last_of_ours] if "." in b.name and "/" not in b.name}
-    parsed += [b for text in bindings for b in read_text(text, f"--gin_bindings={text!r}")]
-    parsed += [Binding(f"Recipe.{k}", v, f"--{k}", True) for k, v in (overrides or {}).items()]
-    final = {binding.name: binding for binding in parsed}
-    size = final.get("image_size")
-    if size and not size.is_ours and "Recipe.init_from" in final:
-        # The user's own size is meant even for weights that come with another.
-        own_size = Binding("Recipe.init_image_size", Reference("%image_size"), size.place, True)
-        final.setdefault(own_size.name, own_size)
+def read_all(files: Sequence[str], bindings: Sequence[str]) -> tuple[list[Binding], list[Binding]]:
+    return (
+        [binding for name in files for binding in read_file(find_config(name))],
+        [b for text in bindings for b in read_text(text, f"--gin_bindings={text!r}")],
+    )
 
+
+def construct(cls: type, final: Mapping[str, Binding], extra: str = "") -> tuple[Any, str, dict]:
+    """Returns the object, and the configuration that it has read, as text and by name."""
     gin.clear_config()
     _register()
     for binding in final.values():
         _bind(binding, {name for name in final if "." not in name})
+    gin.parse_config(extra)
     try:
-        recipe = _configurables["Recipe"]()
+        built = _configurables[cls]()
     except InputError as error:
         raise InputError(str(error).partition("\n  In call to")[0]) from None
     except RecursionError:
@@ -121,17 +119,54 @@ def load(
             f"The configuration is incomplete: {str(error).splitlines()[0]}. Give a whole recipe, "
             "such as gin/scone_small.gin, as the first --gin_config."
         ) from None
+    text = gin.operative_config_str(max_line_length=100)
+    return built, text, {b.name: b.value for b in read_text(text, "the configuration")}
 
-    imports = "".join(f"import {name}\n" for name in _extension_modules())
-    text = imports + gin.operative_config_str(max_line_length=100)
-    operative = {binding.name: binding.value for binding in read_text(text, "the configuration")}
-    voidable |= {name[1:] for binding in parsed for name in references(binding.value)}
-    void = _refuse_unused(final, operative, voidable)
+
+def last_of_each(bindings: Sequence[Binding]) -> dict[str, Binding]:
+    return {binding.name: binding for binding in bindings if not binding.name.startswith(IMPORT)}
+
+
+def load(
+    files: Sequence[str], bindings: Sequence[str] = (), overrides: Mapping[str, Any] | None = None
+) -> Configured:
+    """Builds the recipe that gin files, then bindings, then `Recipe` overrides describe."""
+    parsed, given = read_all(files, bindings)
+    ours = [i for i, b in enumerate(parsed) if b.is_ours and not b.name.startswith(IMPORT)]
+    # A part of ours may replace the very head or learner that a user's recipe has set up.
+    replaceable = {
+        b.name for b in parsed[: max(ours, default=0)] if "." in b.name and "/" not in b.name
+    }
+    parsed += given
+    parsed += [Binding(f"Recipe.{k}", v, f"--{k}", True) for k, v in (overrides or {}).items()]
+    final = last_of_each(parsed)
+    size = final.get("image_size")
+    if size and not size.is_ours and "Recipe.init_from" in final:
+        # The user's own size is meant even for weights that come with another.
+        own_size = Binding("Recipe.init_image_size", Reference("%image_size"), size.place, True)
+        final.setdefault(own_size.name, own_size)
+
+    recipe, text, operative = construct(Recipe, final)
+    replaceable |= {name[1:] for binding in parsed for name in references(binding.value)}
+    unused = refuse_unused(final, operative, replaceable)
     settings = {name: _as_text(value, operative) for name, value in operative.items()}
-    return Configured(recipe, text, settings, void)
+    for stage in (recipe.pretraining, recipe.finetuning):
+        if stage.schedule == "cosine":  # More steps must not silently stretch it.
+            settings[f"{type(stage).__name__}.cosine_steps"] = str(stage.cosine_length)
+    foreign = {cls for cls in _classes([recipe.learner, recipe.backbone]) if not code.is_ours(cls)}
+    settings |= {CODE_OF + cls.__name__: code.fingerprint(cls) for cls in foreign}
+    imports = [binding.name for binding in parsed if binding.name.startswith(IMPORT)]
+    imports += sorted(IMPORT + cls.__module__ for cls in foreign if cls.__module__ != "__main__")
+    text = "".join(f"{line}\n" for line in dict.fromkeys(imports)) + text
+    return Configured(recipe, text, settings, unused)
 
 
-def _extension_modules() -> list[str]:
-    """The modules outside this package that have registered parts."""
-    modules = {cls.__module__ for cls in parts.REGISTRY.values()}
-    return sorted(name for name in modules if not re.match(r"(scone_tf|__main__|tests)\b", name))
+def _classes(values: Any) -> set[type]:
+    """The classes of the parts among `values`, and of the parts inside those."""
+    found = set()
+    for value in values:
+        if isinstance(value, parts.Part):
+            found |= {type(value), *_classes(parts.settings(value).values())}
+        elif isinstance(value, list | tuple):
+            found |= _classes(value)
+    return found

@@ -14,6 +14,7 @@ from scone_tf.core.errors import InputError
 from scone_tf.system import files
 
 _MAX_BYTES = 1 << 20
+IMPORT = "import "
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +37,7 @@ class _AsText(config_parser.ParserDelegate):
 
 @dataclasses.dataclass(frozen=True)
 class Binding:
-    name: str  # 'macro', 'Class.argument' or 'scope/Class.argument'.
+    name: str  # 'macro', 'Class.argument', 'scope/Class.argument' or 'import module'.
     value: Any
     place: str
     is_ours: bool
@@ -63,6 +64,7 @@ def read_text(text: str, place: str, file: Path | None = None, depth: int = 0) -
             yield from read_file(included, depth + 1)
         elif isinstance(statement, config_parser.ImportStatement):
             parts.import_extension(statement.module, here)
+            yield Binding(IMPORT + statement.module, None, here, True)
         elif isinstance(statement, config_parser.BindingStatement):
             scope = f"{statement.scope}/" if statement.scope else ""
             argument = f".{statement.arg_name}" if statement.arg_name else ""

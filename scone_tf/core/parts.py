@@ -4,22 +4,49 @@ Registering a class makes it a gin configurable, and lets a saved model name it.
 builds registered classes from plain data, and so runs no code that came with the file.
 """
 
+import enum
 import importlib
 import inspect
 import os
 import sys
-from typing import Any, TypeVar
+from typing import Any
 
 from scone_tf.core.errors import BadSetting, InputError, suggestion
 
-T = TypeVar("T", bound=type)
 REGISTRY: dict[str, type] = {}
 
 
-def register(cls: T) -> T:
-    """Registers a class that keeps each constructor argument as an attribute of the same name."""
+class Part:
+    """An object that keeps each constructor argument as an attribute of the same name.
+
+    Attributes:
+        has_only_its_own_settings: Its `**options` are not for its parent's settings.
+    """
+
+    has_only_its_own_settings = False
+
+
+class Described:
+    """A setting that is no plain data, but has a form as such which its part takes too."""
+
+    def as_data(self) -> Any:
+        raise NotImplementedError
+
+
+def _home(cls: type) -> str:
+    """The same for a class that a notebook has defined again, or that a script also imports."""
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    return os.path.realpath(file) if file else cls.__module__
+
+
+def add(cls: type) -> None:
+    taken = REGISTRY.get(cls.__name__)
+    if taken and _home(taken) != _home(cls):
+        raise InputError(
+            f"{cls.__module__} registers {cls.__name__}, but {taken.__module__} already has a part "
+            "of that name. Saved models know parts by their names, so rename yours."
+        )
     REGISTRY[cls.__name__] = cls
-    return cls
 
 
 def import_extension(name: str, place: str) -> None:
@@ -33,15 +60,47 @@ def import_extension(name: str, place: str) -> None:
         sys.path.pop()
 
 
-def describe(part: Any) -> Any:
+def setting_names(cls: type) -> list[str]:
+    """The constructor's arguments, and those that it passes on to its parent as `**settings`."""
+    names: list[str] = []
+    for owner in cls.__mro__:
+        if owner is Part:
+            break
+        if "__init__" not in vars(owner):
+            continue
+        arguments = list(inspect.signature(vars(owner)["__init__"]).parameters.values())[1:]
+        names += [a.name for a in arguments if a.kind in (a.POSITIONAL_OR_KEYWORD, a.KEYWORD_ONLY)]
+        passes_on = any(argument.kind is argument.VAR_KEYWORD for argument in arguments)
+        if not passes_on or vars(owner).get("has_only_its_own_settings"):
+            break
+    return list(dict.fromkeys(names))
+
+
+def settings(part: Part) -> dict[str, Any]:
+    names = setting_names(type(part))
+    if missing := [name for name in names if not hasattr(part, name)]:
+        raise InputError(
+            f"{type(part).__name__} does not keep its argument `{missing[0]}`. Set "
+            f"`self.{missing[0]}` in its constructor, so that it can be copied and saved."
+        )
+    return {name: getattr(part, name) for name in names}
+
+
+def describe(value: Any) -> Any:
     """Returns the JSON form of a part and of the parts inside it, without their weights."""
-    kind = type(part).__name__
-    if kind in REGISTRY:
-        names = inspect.signature(REGISTRY[kind]).parameters
-        return {"kind": kind, **{name: describe(getattr(part, name)) for name in names}}
-    if isinstance(part, list | tuple):
-        return [describe(item) for item in part]
-    return part
+    if isinstance(value, Part):
+        kind = type(value).__name__
+        if kind not in REGISTRY or _home(REGISTRY[kind]) != _home(type(value)):
+            raise InputError(
+                f"{kind} is not registered, so no file can name it. Put @register, from "
+                "scone_tf.extending, above the class."
+            )
+        return {"kind": kind, **{name: describe(each) for name, each in settings(value).items()}}
+    if isinstance(value, Described):
+        return value.as_data()
+    if isinstance(value, list | tuple):
+        return [describe(item) for item in value]
+    return value.value if isinstance(value, enum.Enum) else value
 
 
 def build(description: Any) -> Any:
@@ -63,6 +122,10 @@ def build(description: Any) -> Any:
     return REGISTRY[kind](**options)
 
 
-def copy(part: Any) -> Any:
-    """A new part with the same settings and no weights."""
-    return build(describe(part))
+def copy(value: Any) -> Any:
+    """A new part with the same settings and no weights. It need not be registered."""
+    if isinstance(value, Part):
+        return type(value)(**{name: copy(each) for name, each in settings(value).items()})
+    if isinstance(value, list | tuple):
+        return tuple(copy(item) for item in value)
+    return value

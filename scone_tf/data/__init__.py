@@ -13,6 +13,7 @@ from scone_tf.data.datasets import (
     numpy_episodes,
 )
 from scone_tf.data.episode_config import EpisodeConfig
+from scone_tf.data.reading import Reading
 
 __all__ = [
     "Augmentation",
@@ -21,6 +22,7 @@ __all__ = [
     "EpisodeConfig",
     "InputError",
     "Preprocessing",
+    "Reading",
     "batches",
     "class_names",
     "episodes",

@@ -10,6 +10,7 @@ import numpy as np
 import platformdirs
 
 from scone_tf.core.errors import InputError, suggestion
+from scone_tf.core.origin import INVERTED_SOURCES
 from scone_tf.data import records
 from scone_tf.data.index import INDEX_FILE, Index, open_index, write_index
 from scone_tf.data.spec import FILE_PATTERN, SPEC_FILE, read_spec
@@ -37,6 +38,13 @@ class ClassStore:
         self.name = folder.name
         self.spec = read_spec(folder / SPEC_FILE)
         self._index = self._find_or_build_index()
+
+    def holds_inverted_pixels(self) -> bool:
+        """Whether its converter swapped dark and light, under whatever name it was stored."""
+        source, conversion = self.spec.name, self.folder / "conversion.json"
+        if conversion.exists():
+            source = files.read_json(conversion).get("source", source)
+        return source in INVERTED_SOURCES
 
     def path(self, class_id: int) -> Path:
         return self.folder / FILE_PATTERN.format(class_id)

@@ -19,6 +19,10 @@ GIB = 2**30
 _TRAINING_OVERHEAD = 3.0
 
 
+def floor_power_of_two(number: int) -> int:
+    return 2 ** (number.bit_length() - 1)
+
+
 def _cpu_info(field: str) -> str:
     with contextlib.suppress(OSError):
         if match := re.search(rf"^{field}\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.M):
@@ -105,10 +109,10 @@ class Hardware:
         precision = self.resolved_precision(replicas)
         budget = self.memory_gib * GIB if self.memory_gib else _device_memory(replicas) / 2
         per_image = embedder.activations_per_image() * DTYPES[precision].size * _TRAINING_OVERHEAD
-        fitting = max(int(budget / per_image), 2)
-        chunk = self.chunk_size or min(128, 1 << (fitting // 2).bit_length() - 1)
+        images_that_fit = max(int(budget / per_image), 2)
+        chunk = self.chunk_size or min(128, floor_power_of_two(images_that_fit // 2))
         # The backward pass holds the kept images and one recomputed chunk at the same time.
-        taped = None if most_images <= fitting else max(fitting - chunk, chunk)
+        taped = None if most_images <= images_that_fit else max(images_that_fit - chunk, chunk)
         xla = replicas.on_gpu if self.xla is None else self.xla
         tuned_by_shape = replicas.on_gpu or xla
         return Execution(precision, chunk, taped, tuned_by_shape, xla, for_cpu=not tuned_by_shape)

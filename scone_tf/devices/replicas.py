@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import functools
 import json
 import os
 import threading
@@ -127,3 +128,13 @@ class Replicas:
             )
         )
         return self.strategy.reduce("SUM", each, axis=None).numpy()
+
+
+@functools.cache
+def _replicas_of(cluster: str | None) -> Replicas:
+    return Replicas()
+
+
+def process_replicas() -> Replicas:
+    """The same replicas for every call, since a process can join its cluster only once."""
+    return _replicas_of(os.environ.get("TF_CONFIG"))

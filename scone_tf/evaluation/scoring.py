@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import InputError
 from scone_tf.data import pipeline
 from scone_tf.data.examples import iterate
 from scone_tf.data.sampling import EpisodePlan
 from scone_tf.devices.replicas import Replicas
 from scone_tf.evaluation.task import Task
-from scone_tf.learners.base import EpisodicLearner
+from scone_tf.learners.episodic import AdaptsTo, EpisodicLearner, overrides
 from scone_tf.system import console
 
 _FEATURE_BYTES = 256 << 20
@@ -38,7 +39,8 @@ class Scores(NamedTuple):
     difficulties: np.ndarray
 
 
-def _score(logits: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+def score_episode(logits: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+    """The accuracy and the difficulty, for logits [query, way] and labels [query]."""
     if not np.isfinite(logits).all():
         return np.nan, np.nan
     shifted = logits.astype(np.float64) - logits.max(1, keepdims=True)
@@ -48,6 +50,15 @@ def _score(logits: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
 
 def _image_ids(plan: EpisodePlan) -> np.ndarray:
     return plan.image_classes.astype(np.int64) << 32 | plan.image_records
+
+
+def _encoder_key(learner: EpisodicLearner, shots: np.ndarray) -> tuple[int, ...]:
+    """Equal for episodes in which an image has the same features."""
+    if learner.adapts_to is AdaptsTo.NOTHING:
+        return ()
+    if overrides(learner, "adapt_encoder"):  # It may read more of the shots than the rows do.
+        return tuple(shots.tolist())
+    return learner.conditioning.key(shots)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,8 +98,15 @@ class _DeviceScorer:
 
             return tf.function(placed, input_signature=signature, autograph=False)
 
-        self._features = traced(learner.features, images, integers)
-        self._classify_features = traced(learner.classify_features, features, integers, features)
+        def embed(pixels: Tensor, support_labels: Tensor) -> Tensor:
+            # Up to `AdaptsTo.SHOTS`, the support's images are not read.
+            return learner.embed(learner.adapt_encoder(pixels[:0], support_labels)[0], pixels)
+
+        def apply_head(support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+            return learner.head.classify(learner.head.adapt(support, labels), query)
+
+        self._embed = traced(embed, images, integers)
+        self._apply_head = traced(apply_head, features, integers, features)
         self._classify = traced(
             lambda support, labels, query: learner.classify(learner.adapt(support, labels), query),
             images, integers, images,
@@ -109,7 +127,7 @@ class _DeviceScorer:
     def sharing_features(self, task: Task, share: range) -> _Run:
         by_key = collections.defaultdict(list)
         for number in share:
-            by_key[self._learner.feature_key(task.plans[number].shots)].append(number)
+            by_key[_encoder_key(self._learner, task.plans[number].shots)].append(number)
         limit = _FEATURE_BYTES // (4 * self._learner.feature_size)
         groups = [group for same in by_key.values() for group in _groups(task, same, limit)]
         size = self._learner.embedder.execution.chunk_size * 4
@@ -128,18 +146,18 @@ class _DeviceScorer:
         def run(advance: _Advance) -> _Logits:
             loaded = iterate(dataset)
             for group, pieces in zip(groups, loads, strict=True):
-                shots = task.plans[group.numbers[0]].shots.astype(np.int32)
+                labels = task.plans[group.numbers[0]].support_labels
                 embedded = []
                 # Embedding is nearly all of the work, so it is what moves the progress bar.
                 for worth in np.array_split(group.numbers, len(pieces)):
-                    embedded.append(self._features(next(loaded), shots).numpy())
+                    embedded.append(self._embed(next(loaded), labels).numpy())
                     advance(len(worth))
                 features = np.concatenate(embedded)
                 for number in group.numbers:
                     plan = task.plans[number]
                     own = features[np.searchsorted(group.images, _image_ids(plan))]
                     support, query = np.split(own, [len(plan.support_labels)])
-                    logits = self._classify_features(support, plan.support_labels, query)
+                    logits = self._apply_head(support, plan.support_labels, query)
                     yield number, logits.numpy()
 
         return run
@@ -160,7 +178,7 @@ class Evaluator:
         reuse_features: bool = True,
     ) -> None:
         self._replicas = replicas
-        self._reuses = reuse_features and learner.feature_key(np.ones(2, np.int32)) is not None
+        self._reuses = reuse_features and learner.adapts_to <= AdaptsTo.SHOTS
         self._scorers = {
             device: _DeviceScorer(learner, reader, device) for device in replicas.devices
         }
@@ -175,14 +193,13 @@ class Evaluator:
                 for device, share in self._replicas.shares(task.episodes)
             ]
         scores = np.zeros((task.episodes, 2))
-        title = f"{task.store.name}/{task.sampler.split}"
-        with console.progress(title, task.episodes, "episode", leave=False) as bar:
+        with console.progress(task.title, task.episodes, "episode", leave=False) as bar:
 
             def score(run: _Run, stopped: threading.Event) -> None:
                 for number, logits in run(lambda done: bar.update(done * self._replicas.workers)):
                     if stopped.is_set():
                         return
-                    scores[number] = _score(logits, task.plans[number].query_labels)
+                    scores[number] = score_episode(logits, task.plans[number].query_labels)
 
             self._replicas.run_locally(
                 [functools.partial(score, run) for run in self._prepared[task]]

@@ -3,7 +3,7 @@
 from scone_tf.evaluation.results import Row
 from scone_tf.system import console
 
-_STAGE_TITLES = {"pretrain": "pre-trained", "finetune": "fine-tuned"}
+_PAPERS_LEARNERS = ("ProtoNet", "Meta-Baseline")  # What the SCONE paper conditions.
 
 
 def _shots(row: Row) -> str:
@@ -13,9 +13,14 @@ def _shots(row: Row) -> str:
 
 
 def _title(row: Row) -> str:
-    if row.get("max_shot", 1) > 1:
-        return "SCONE"
-    return _STAGE_TITLES.get(row.get("stage", ""), "accuracy")
+    learner = row.get("learner", "accuracy")
+    if method := (row.get("training") or {}).get("method"):
+        return method
+    if row.get("stage") == "pretrain":
+        return "pre-trained"
+    if row.get("max_shot", 1) == 1:
+        return learner
+    return "SCONE" if learner in _PAPERS_LEARNERS else f"conditioned {learner}"
 
 
 def accuracy_table(rows: list[Row]) -> str:

@@ -1,8 +1,11 @@
 """A fixed list of episodes to score models on."""
 
+import dataclasses
 import functools
 import hashlib
+from collections.abc import Iterable, Sequence
 
+from scone_tf.data.episode_config import EpisodeConfig
 from scone_tf.data.sampling import EpisodePlan, EpisodeSampler
 from scone_tf.data.store import ClassStore
 
@@ -12,6 +15,7 @@ class Task:
 
     def __init__(self, store: ClassStore, sampler: EpisodeSampler, episodes: int) -> None:
         self.store, self.sampler, self.episodes = store, sampler, episodes
+        self.title = f"{store.name}/{sampler.split}"
 
     @functools.cached_property
     def plans(self) -> list[EpisodePlan]:
@@ -24,3 +28,20 @@ class Task:
             for array in (plan.shots, plan.image_classes, plan.image_records):
                 hashed.update(array.astype("<i4").tobytes())
         return hashed.hexdigest()[:16]
+
+
+def make_tasks(
+    stores: Iterable[ClassStore],
+    split: str,
+    config: EpisodeConfig,
+    episodes: int,
+    seed: int,
+    shots: Sequence[int] = (),
+) -> list[Task]:
+    """One task per source and, if any are given, per shot. Refuses impossible episodes."""
+    configs = [dataclasses.replace(config, shot=shot) for shot in dict.fromkeys(shots)] or [config]
+    return [
+        Task(store, EpisodeSampler(store.name, store.spec, split, each, seed), episodes)
+        for store in stores
+        for each in configs
+    ]

@@ -1,40 +1,30 @@
 """Tests a model, and records what produced each figure."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 import scone_tf
+from scone_tf.core.origin import Origin
+from scone_tf.core.preprocessing import Preprocessing
 from scone_tf.data.episode_config import EpisodeConfig
+from scone_tf.data.pipeline import Reader
 from scone_tf.data.sampling import EpisodeSampler
-from scone_tf.data.store import ClassStore
-from scone_tf.evaluation.results import Row
-from scone_tf.evaluation.scoring import Evaluator
+from scone_tf.devices import hardware
+from scone_tf.devices.replicas import Replicas
+from scone_tf.evaluation.outside import function_scores
+from scone_tf.evaluation.results import Row, write_results
+from scone_tf.evaluation.scoring import Evaluator, Scores
 from scone_tf.evaluation.statistics import mean_and_interval
 from scone_tf.evaluation.task import Task
-from scone_tf.storage.model_store import Model, Origin
+from scone_tf.learners.episodic import EpisodicLearner
+from scone_tf.storage import model_store
 from scone_tf.system import console
-
-
-def make_tasks(
-    stores: Iterable[ClassStore],
-    split: str,
-    config: EpisodeConfig,
-    episodes: int,
-    seed: int,
-    shots: Sequence[int] = (),
-) -> list[Task]:
-    """One task per source and, if any are given, per shot. Refuses impossible episodes."""
-    configs = [dataclasses.replace(config, shot=shot) for shot in dict.fromkeys(shots)] or [config]
-    return [
-        Task(store, EpisodeSampler(store.name, store.spec, split, each, seed), episodes)
-        for store in stores
-        for each in configs
-    ]
 
 
 def log_sampling(samplers: Iterable[EpisodeSampler]) -> None:
@@ -85,9 +75,13 @@ def _shots(task: Task) -> Row:
     }
 
 
-def describe_test(model: Model, task: Task) -> Row:
-    """A result row without its figures. Equal descriptions give equal figures."""
-    config, learner = task.sampler.config, model.learner
+def evaluation_settings(learner: EpisodicLearner) -> dict[str, Any]:
+    """The current values of the settings that affect only evaluation."""
+    return learner.conditioning.evaluation_settings() | learner.head.evaluation_settings()
+
+
+def _describe_task(task: Task) -> Row:
+    config = task.sampler.config
     return {
         "source": task.store.name,
         "split": task.sampler.split,
@@ -99,26 +93,32 @@ def describe_test(model: Model, task: Task) -> Row:
         "episodes_id": task.episodes_id(),
         "episode_config": _changed_settings(config),
         "seed": task.sampler.seed,
-        "stage": model.origin.stage,
-        "model": model.origin.name,
-        "weights_id": model.weights_id(),
-        "step": model.origin.step,
-        "train_seed": model.origin.seed,
-        "trained_on": list(model.origin.trained_on),
-        "training": model.origin.training,
+    }
+
+
+def describe_test(learner: EpisodicLearner, task: Task) -> Row:
+    """A result row without its figures. Equal descriptions give equal figures."""
+    return _describe_task(task) | {
+        "stage": learner.origin.stage,
+        "model": learner.origin.name,
+        "weights_id": model_store.weights_id(learner),
+        "step": learner.origin.step,
+        "train_seed": learner.origin.seed,
+        "trained_on": list(learner.origin.trained_on),
+        "training": learner.origin.training,
         "learner": learner.title,
         "backbone": learner.backbone.title,
-        "max_shot": learner.max_shot,
-        "batch_norm": learner.statistics,
+        "max_shot": learner.conditioning.max_shot,
+        "batch_norm": learner.statistics.value,
         "smoothing": None,
-        **learner.evaluation_settings(),
+        **evaluation_settings(learner),
         "image_size": learner.preprocessing.image_size,
         "precision": learner.embedder.execution.precision,
     }
 
 
-def run_test(evaluator: Evaluator, task: Task, description: Row) -> Row:
-    accuracies, difficulties = np.round(evaluator.finite_scores(task), 4)  # Keeps files small.
+def result_row(task: Task, description: Row, scores: Scores) -> Row:
+    accuracies, difficulties = np.round(scores, 4)  # Keeps files small.
     accuracy, interval = mean_and_interval(accuracies)
     versions = {name: metadata.version(name) for name in ("keras", "numpy")}
     return description | {
@@ -129,3 +129,60 @@ def run_test(evaluator: Evaluator, task: Task, description: Row) -> Row:
         "episode_difficulties": difficulties.tolist(),
         **_shots(task),
     }
+
+
+def score_learner(
+    learner: EpisodicLearner,
+    tasks: Sequence[Task],
+    precision: str,
+    replicas: Replicas,
+    name: str | None,
+    output: Path | None,
+) -> list[Row]:
+    """Tests a learner on each task, and leaves it as it was."""
+    learner.head.check_way(tasks[0].sampler.config.way, f"Pass --way={learner.head.fixed_way}.")
+    machine, before = hardware.Hardware(precision), learner.embedder.execution
+    learner.set_execution(machine.execution(learner.embedder, replicas))
+    used = learner.embedder.execution.precision
+    console.log.info("Device: %s. Precision: %s.", hardware.describe(replicas), used)
+    log_sampling(task.sampler for task in tasks)
+    warn_of_overlap(learner.origin, tasks)
+    evaluator = Evaluator(learner, Reader(learner.preprocessing, hardware.GIB), replicas)
+    named = {"training": learner.origin.training | {"method": name}} if name else {}
+    rows = (
+        result_row(task, describe_test(learner, task) | named, evaluator.finite_scores(task))
+        for task in tasks
+    )
+    try:
+        with replicas.explaining_failures():
+            return _collected(rows, output if replicas.is_chief else None)
+    finally:
+        learner.set_execution(before)
+
+
+def score_function(
+    function: Callable[..., Any],
+    tasks: Sequence[Task],
+    preprocessing: Preprocessing,
+    name: str | None,
+    output: Path | None,
+) -> list[Row]:
+    """Tests a model that is not ours on each task."""
+    name = name or getattr(function, "__name__", type(function).__name__)
+    about = {"model": name, "learner": name, "image_size": preprocessing.image_size}
+    reader = Reader(preprocessing, hardware.GIB)
+    log_sampling(task.sampler for task in tasks)
+    rows = (
+        result_row(task, _describe_task(task) | about, function_scores(function, reader, task))
+        for task in tasks
+    )
+    return _collected(rows, output)
+
+
+def _collected(rows: Iterator[Row], output: Path | None) -> list[Row]:
+    found = []
+    for row in rows:
+        found.append(row)
+        if output:
+            write_results(output, found)  # After each row, so that an interruption loses little.
+    return found

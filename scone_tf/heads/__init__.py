@@ -1,14 +1,30 @@
-"""Classifiers over features. Importing registers them."""
+"""Classifiers that are built from a support set's features."""
 
-from scone_tf.heads import (  # noqa: F401
-    anil,
-    centroid,
-    cosine_prototypes,
-    est,
-    feat,
-    generated,
-    logistic,
-    mahalanobis,
-    projection,
-    whitened,
-)
+from scone_tf.system import runtime
+
+runtime.start_tensorflow()
+
+from scone_tf.heads.anil import AnilHead
+from scone_tf.heads.centroid import CosineHead, EuclideanHead
+from scone_tf.heads.cosine_prototypes import CosinePrototypeHead
+from scone_tf.heads.est import EstHead
+from scone_tf.heads.feat import FeatHead
+from scone_tf.heads.generated import GeneratedHead
+from scone_tf.heads.logistic import LogisticHead
+from scone_tf.heads.mahalanobis import MahalanobisHead
+from scone_tf.heads.projection import ProjectedHead
+from scone_tf.heads.whitened import WhitenedHead
+
+__all__ = [
+    "AnilHead",
+    "CosineHead",
+    "CosinePrototypeHead",
+    "EstHead",
+    "EuclideanHead",
+    "FeatHead",
+    "GeneratedHead",
+    "LogisticHead",
+    "MahalanobisHead",
+    "ProjectedHead",
+    "WhitenedHead",
+]

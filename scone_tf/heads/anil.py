@@ -5,10 +5,10 @@ from keras import ops
 
 from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import check_integer, check_number
-from scone_tf.core.parts import register
 from scone_tf.heads.base import Head
 from scone_tf.heads.centroid import EuclideanHead
 from scone_tf.layers.dense import Dense
+from scone_tf.layers.module import register
 
 
 @register

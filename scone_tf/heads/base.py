@@ -8,6 +8,7 @@ from keras import ops
 
 from scone_tf.core import parts
 from scone_tf.core.episode import Episode, Tensor
+from scone_tf.core.errors import InputError
 from scone_tf.layers.module import Module
 
 
@@ -24,6 +25,10 @@ def shots_of(labels: Tensor) -> Tensor:
     return ops.cast(ops.sum(membership(labels), axis=0), "int64")
 
 
+def unit_length(vectors: Tensor) -> Tensor:
+    return vectors * ops.rsqrt(ops.maximum(ops.sum(ops.square(vectors), -1, keepdims=True), 1e-12))
+
+
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     """The mean over logits [count, classes] and labels [count]."""
     members = ops.one_hot(labels, ops.shape(logits)[1], dtype="float32")
@@ -35,12 +40,12 @@ class Head(Module):
 
     Attributes:
         fixed_way: The only number of classes that it takes, if there is one.
-        rate_multiplier: The learning rate of its weights, over the backbone's.
+        transductive: Whether a query's logits depend on the other queries.
         fitting_episodes: How many training episodes `fit_classes` wants to see.
     """
 
     fixed_way: int | None = None
-    rate_multiplier: float = 1.0
+    transductive: bool = False
     fitting_episodes: int = 0
 
     def __init__(self) -> None:
@@ -50,6 +55,13 @@ class Head(Module):
     def title(self) -> str:
         """The method's name in results."""
         return type(self).__name__
+
+    def check_way(self, way: int | None, remedy: str) -> None:
+        if self.fixed_way not in (None, way):
+            raise InputError(
+                f"{self.title} has {self.fixed_way} outputs, so it takes only {self.fixed_way}-way "
+                f"tasks, but here the way is {way or 'variable'}. {remedy}"
+            )
 
     def create_weights(self, feature_size: int, rng: np.random.Generator) -> None:
         """Creates the head's own weights, if it has any."""
@@ -65,6 +77,10 @@ class Head(Module):
         """Maps features [query, size] to logits [query, way]."""
         raise NotImplementedError
 
+    def comparable(self, features: Tensor) -> Tensor:
+        """Maps features [count, size] to the unit vectors between which distances are measured."""
+        return unit_length(features)
+
     def training_logits(
         self, support: Tensor, query: Tensor, episode: Episode
     ) -> tuple[Tensor, Tensor]:
@@ -79,11 +95,12 @@ class Head(Module):
         """Takes each training class's features [count, size], once the backbone is final."""
 
     def evaluation_settings(self) -> dict[str, Any]:
-        """As `EpisodicLearner`'s method of this name, and so the next two."""
+        """Returns the settings that affect only evaluation, such as EST's `rho`."""
         return {}
 
     def evaluation_choices(self) -> list[dict[str, Any]]:
+        """Returns values of those settings to choose among on validation, after training."""
         return []
 
     def choose(self, settings: dict[str, Any]) -> None:
-        pass
+        """Adopts one of `evaluation_choices`, also in functions that are already traced."""

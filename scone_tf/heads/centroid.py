@@ -7,8 +7,8 @@ from keras import ops
 
 from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import check_choice, check_number
-from scone_tf.core.parts import register
-from scone_tf.heads.base import Head, membership
+from scone_tf.heads.base import Head, membership, unit_length
+from scone_tf.layers.module import register
 
 _CALIBRATED_LOGIT = 10.0
 
@@ -26,10 +26,6 @@ def squared_distances(features: Tensor, means: Tensor) -> Tensor:
     features, means = features - centre, means - centre
     lengths = ops.sum(ops.square(features), 1)[:, None] + ops.sum(ops.square(means), 1)
     return lengths - 2 * ops.matmul(features, ops.transpose(means))
-
-
-def unit_length(vectors: Tensor) -> Tensor:
-    return vectors * ops.rsqrt(ops.maximum(ops.sum(ops.square(vectors), -1, keepdims=True), 1e-12))
 
 
 @register
@@ -54,7 +50,7 @@ class EuclideanHead(Head):
         self.factor = self.new_weight("scale", start, trainable=False)
 
     def calibrate(self, episodes: Iterable[tuple[Tensor, Tensor, Tensor]]) -> None:
-        if self.scale == "auto":
+        if self.scale == "auto" and self.factor.numpy() == 1:  # A fine-tuned model keeps its own.
             distances = [
                 float(ops.mean(squared_distances(query, class_means(support, labels))))
                 for support, labels, query in episodes

@@ -8,9 +8,9 @@ from keras import ops
 
 from scone_tf.core.episode import Episode, Tensor
 from scone_tf.core.errors import check_number
-from scone_tf.core.parts import register
 from scone_tf.heads.base import Head, cross_entropy
 from scone_tf.heads.centroid import EuclideanHead, class_means, squared_distances
+from scone_tf.layers.module import register
 
 _Dropout = Callable[[Tensor, float], Tensor]
 

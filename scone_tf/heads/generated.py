@@ -4,10 +4,10 @@ import numpy as np
 from keras import ops
 
 from scone_tf.core.episode import Tensor
-from scone_tf.core.parts import register
 from scone_tf.heads.base import Head
 from scone_tf.heads.centroid import EuclideanHead, class_means
 from scone_tf.layers.dense import Dense
+from scone_tf.layers.module import register
 
 
 def _apply(layers: list[Dense], x: Tensor) -> Tensor:

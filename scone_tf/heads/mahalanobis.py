@@ -3,9 +3,9 @@
 import tensorflow as tf
 
 from scone_tf.core.episode import Tensor
-from scone_tf.core.parts import register
 from scone_tf.heads.base import Head, membership
 from scone_tf.heads.centroid import class_means
+from scone_tf.layers.module import register
 
 
 @register

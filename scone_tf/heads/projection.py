@@ -8,11 +8,11 @@ from keras import ops
 
 from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import BadSetting
-from scone_tf.core.parts import register
 from scone_tf.heads.base import Head, shots_of
 from scone_tf.heads.centroid import CosineHead, EuclideanHead
 from scone_tf.heads.whitened import WhitenedHead
 from scone_tf.layers.conditioning import ShotConditioning
+from scone_tf.layers.module import register
 
 _SCALE_RATE = 30.0  # Adam moves a weight by about its rate, which is too slow for one logarithm.
 

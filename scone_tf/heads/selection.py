@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from scone_tf.core.episode import Tensor
 from scone_tf.heads.base import Head, cross_entropy
-from scone_tf.heads.centroid import class_means, unit_length
+from scone_tf.heads.centroid import CosineHead, class_means, unit_length
 
 _SCALE, _STEPS = 10.0, 40
 _RATE_TIMES_WAY, _DECAY, _EPSILON = 3000.0, 0.9, 1e-6  # Adadelta's.
@@ -12,6 +12,8 @@ _RATE_TIMES_WAY, _DECAY, _EPSILON = 3000.0, 0.9, 1e-6  # Adadelta's.
 
 class SelectionHead(Head):
     """Takes the features of `extractors` extractors, side by side."""
+
+    title = "SUR-pf"
 
     def __init__(self, extractors: int) -> None:
         super().__init__()
@@ -39,6 +41,9 @@ class SelectionHead(Head):
 
     def classify(self, state: tuple[Tensor, Tensor], features: Tensor) -> Tensor:
         return _logits(state[0], *_products(self._units(features), state[1]))
+
+    def untrained(self) -> Head:
+        return CosineHead()
 
     def _units(self, features: Tensor) -> Tensor:
         """[extractors, count, size]."""

@@ -1,7 +1,9 @@
 """The classifier that `predict` and `export` use, in scikit-learn's style."""
 
+import dataclasses
 import inspect
 import os
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
@@ -9,8 +11,19 @@ from typing import Any, Self
 import numpy as np
 
 from scone_tf.core.errors import InputError, check_choice, check_integer
+from scone_tf.core.parts import Part
 from scone_tf.data.intake import UnreadableImage
-from scone_tf.inference import exporting, fitted, inputs, settings, support
+from scone_tf.data.reading import Reading
+from scone_tf.inference import (
+    classifier_file,
+    defaults,
+    exporting,
+    fitted,
+    inputs,
+    pixels,
+    settings,
+    support,
+)
 from scone_tf.inference.features import Featurizer, batches
 from scone_tf.inference.prediction import UNKNOWN, Prediction
 from scone_tf.inference.trust import Report
@@ -28,27 +41,30 @@ class FewShotClassifier:
     integers from 0 to 255 or floats from 0 to 1. `images` is one, an iterable of them, or a folder.
 
     Args:
-        model: hf://owner/model, a folder of such files, a run folder, or a checkpoint.
-        head: 'means' (whitened class means), 'logistic', or the 'model's own. 'auto' takes class
-            means for public weights, and the model's own for one that was trained here.
+        model: hf://owner/model, a folder of such files, a run folder, a model file, or a learner.
+        head: 'means' (whitened class means), 'logistic', the 'model's own, or an object from
+            `scone_tf.heads`. 'auto' takes class means for public weights, and otherwise the
+            model's own.
         pooling: 'auto' adds the central patches to a public ViT's class token. 'model' does not.
         unknown: Answer 'unknown' for an image that is far from every class.
         max_distance: How far that is; by default what the examples suggest. Implies `unknown`.
+        reading: What to do to the images' pixels. By default the first examples decide.
     """
 
     def __init__(
         self,
-        model: str | os.PathLike = settings.DEFAULT_MODEL,
+        model: Any = settings.DEFAULT_MODEL,
         *,
-        head: str = "auto",
+        head: Any = "auto",
         pooling: str = "auto",
         unknown: bool = False,
         max_distance: float | None = None,
+        reading: Reading | None = None,
     ) -> None:
         self.model, self.head, self.pooling = model, head, pooling
-        self.unknown, self.max_distance = unknown, max_distance
+        self.unknown, self.max_distance, self.reading = unknown, max_distance, reading
         self._fitted: fitted.Fitted | None = None
-        self._opened: dict[tuple[str, str], Featurizer] = {}
+        self._opened: dict[tuple | None, Featurizer] = {}
 
     def fit(self, images: Any, labels: Any = None) -> Self:
         """Learns from images and their labels, or from a folder that has a folder per class."""
@@ -76,21 +92,8 @@ class FewShotClassifier:
     def stream(self, images: Any, top_k: int = 1) -> Iterator[Prediction]:
         """Yields each image's result in order, in bounded memory, and past unreadable images."""
         check_integer("top_k", top_k)
-        state, limit, classes = self._state, self._limit(), self._state.classes
-        featurizer, size = state.featurizer, state.featurizer.batch_size
-        for batch in batches(featurizer.reader.each(inputs.as_sources(images), 2 * size), size):
-            if pixels := [each for each in batch if not isinstance(each, UnreadableImage)]:
-                outputs = state.decision(featurizer.embed(pixels, state.support.condition))
-                results = zip(*(output.numpy() for output in outputs), strict=True)
-            for each in batch:
-                if isinstance(each, UnreadableImage):
-                    yield Prediction(error=str(each))
-                    continue
-                probabilities, distance = next(results)
-                order = np.argsort(-probabilities, kind="stable")[:top_k]
-                top = tuple((classes[i], float(probabilities[i])) for i in order)
-                label = UNKNOWN if limit is not None and distance > limit else top[0][0]
-                yield Prediction(label, top[0][1], float(distance), top, probabilities)
+        self._refuse_transductive("`stream` takes a few at a time. Use `predict`")
+        return predictions(self, images, top_k)
 
     @property
     def classes_(self) -> np.ndarray:
@@ -106,25 +109,34 @@ class FewShotClassifier:
         """Writes one file that holds the model too. `load` embeds nothing again."""
         state, path = self._state, Path(path).expanduser()
         files.check_output_file(path, "`path`")
-        fitted.write(path, state, self.get_params() | {"model": os.fspath(self.model)})
+        stored = self.get_params()
+        # The file holds a learner and a head anyway, so None can stand for either object.
+        stored["model"] = None if isinstance(self.model, Part) else os.fspath(self.model)
+        stored["head"] = None if isinstance(self.head, Part) else self.head
+        stored["reading"] = dataclasses.asdict(self.reading) if self.reading else None
+        classifier_file.write(path, state, stored)
 
     @classmethod
     def load(cls, path: str | os.PathLike) -> Self:
         path = Path(path).expanduser()
-        state, parameters = fitted.read(path)
+        state, stored = classifier_file.read(path)
         with files.fields_of(path):
-            settings.check(**parameters)
-            classifier = cls(**parameters)
+            stored["model"] = stored["model"] or state.featurizer.learner
+            stored["head"] = stored["head"] or state.decision.head
+            if stored.get("reading"):
+                stored["reading"] = Reading(**stored["reading"])
+            settings.check(**stored)
+            classifier = cls(**stored)
         classifier._fitted = state
-        classifier._opened = {(parameters["model"], classifier.pooling): state.featurizer}
+        classifier._opened = {classifier._model_key(): state.featurizer}
         return classifier
 
     def export(self, path: str | os.PathLike, format: str | None = None) -> None:
         """Writes a 'savedmodel' folder or a 'litert' file; by default the latter for *.tflite."""
         state, limit, path = self._state, self._limit(), Path(path).expanduser().resolve()
+        self._refuse_transductive("an export takes any few. Choose another head")
         is_litert = settings.export_format(path, format) == "litert"
-        learner = state.featurizer.fixed(state.support.condition)
-        exporter = exporting.Exporter(learner, state.decision, state.classes, limit)
+        exporter = exporting.Exporter(state, limit)
         (exporter.write_litert if is_litert else exporter.write_saved_model)(path)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -140,6 +152,27 @@ class FewShotClassifier:
     def __repr__(self) -> str:
         listed = ", ".join(f"{name}={value!r}" for name, value in self.get_params().items())
         return f"{type(self).__name__}({listed})"
+
+    def __getstate__(self) -> dict[str, Any] | bytes:
+        """A fitted classifier pickles, and is deep-copied, as the bytes of `save`."""
+        if self._fitted is None:
+            return vars(self) | {"_opened": {}}
+        with tempfile.TemporaryDirectory() as folder:
+            self.save(Path(folder, "classifier"))
+            return Path(folder, "classifier").read_bytes()
+
+    def __setstate__(self, state: dict[str, Any] | bytes) -> None:
+        if isinstance(state, bytes):
+            with tempfile.TemporaryDirectory() as folder:
+                Path(folder, "classifier").write_bytes(state)
+                state = vars(self.load(Path(folder, "classifier")))
+        vars(self).update(state)
+
+    def __sklearn_clone__(self) -> Self:
+        """Fitting changes neither a learner nor a head, so clones can share the opened model."""
+        clone = type(self)(**self.get_params())
+        clone._opened = self._opened
+        return clone
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._fitted is not None
@@ -159,15 +192,39 @@ class FewShotClassifier:
         settings.check(**self.get_params())
         sources, names = inputs.listed(images, labels, old.support.names if old else ())
         self._check_names(names)
-        key = (os.fspath(self.model), self.pooling)
-        if not old and key not in self._opened:
-            self._opened = {key: fitted.open_model(*key)}
-        featurizer = old.featurizer if old else self._opened[key]
-        pixels, names = support.read(featurizer, sources, names, lenient=labels is None)
-        examples = support.extended(featurizer, old.support if old else None, pixels, names)
-        head = old.decision.head if old else fitted.choose_head(featurizer, self.head)
-        self._fitted = fitted.fit(featurizer, examples, head)
+        if old:
+            featurizer, reader, head = old.featurizer, old.reader, old.decision.head
+        else:
+            featurizer = self._featurizer()
+            learner = featurizer.learner
+            reading = pixels.settled(self.reading, sources, learner.origin)
+            reader = pixels.PixelReader(learner.preprocessing, reading)
+            head = defaults.choose_head(learner, self.head)
+        fitted.check_way(featurizer, head, len({*names, *(old.classes if old else ())}))
+        new = support.read(reader, sources, names, lenient=labels is None)
+        examples = support.extended(featurizer, old.support if old else None, new)
+        self._fitted = fitted.fit(featurizer, reader, examples, head)
         return self
+
+    def _model_key(self) -> tuple | None:
+        """Equal while the model need not be opened again. A learner may have trained on."""
+        if isinstance(self.model, Part):
+            return None
+        return os.fspath(self.model), defaults.features_wanted(self.pooling, self.head)
+
+    def _featurizer(self) -> Featurizer:
+        key = self._model_key()
+        if key is None or key not in self._opened:
+            featurizer = Featurizer(defaults.open_model(self.model, self.pooling, self.head))
+            self._opened.clear()
+            self._opened[key] = featurizer
+        return self._opened[key]
+
+    def _refuse_transductive(self, reason: str) -> None:
+        if (head := self._state.decision.head).transductive:
+            raise InputError(
+                f"{head.title} is transductive: it needs all images at once, but {reason}."
+            )
 
     def _check_names(self, names: list[Any]) -> None:
         if (self.unknown or self.max_distance is not None) and UNKNOWN in names:
@@ -184,7 +241,7 @@ class FewShotClassifier:
 
     def _readable(self, images: Any) -> Iterator[Prediction]:
         sources = inputs.as_sources(images)
-        for position, prediction in enumerate(self.stream(sources)):
+        for position, prediction in enumerate(predictions(self, sources)):
             if prediction.error:
                 source = sources[position] if isinstance(sources, list | tuple) else None
                 raise InputError(
@@ -192,3 +249,33 @@ class FewShotClassifier:
                     "`stream` goes on past such images."
                 )
             yield prediction
+
+
+def predictions(classifier: FewShotClassifier, images: Any, top_k: int = 1) -> Iterator[Prediction]:
+    """Each image's result in order. A transductive head sees all images before the first result."""
+    state, limit = classifier._state, classifier._limit()
+    classes, groups = state.classes, _embedded(state, inputs.as_sources(images))
+    if state.decision.head.transductive:
+        groups = iter([[each for group in groups for each in group]])
+    for group in groups:
+        if features := [each for each in group if not isinstance(each, UnreadableImage)]:
+            outputs = state.decision(np.stack(features))
+            results = zip(*(output.numpy() for output in outputs), strict=True)
+        for each in group:
+            if isinstance(each, UnreadableImage):
+                yield Prediction(error=str(each))
+                continue
+            probabilities, distance = next(results)
+            order = np.argsort(-probabilities, kind="stable")[:top_k]
+            top = tuple((classes[i], float(probabilities[i])) for i in order)
+            label = UNKNOWN if limit is not None and distance > limit else top[0][0]
+            yield Prediction(label, top[0][1], float(distance), top, probabilities)
+
+
+def _embedded(state: fitted.Fitted, sources: Any) -> Iterator[list[np.ndarray | UnreadableImage]]:
+    """Each image's features or the reason that it has none, a batch at a time."""
+    size = state.featurizer.batch_size
+    for batch in batches(state.reader.each(sources, 2 * size), size):
+        readable = [each for each in batch if not isinstance(each, UnreadableImage)]
+        features = iter(state.featurizer.embed(readable, state.support.encoder) if readable else ())
+        yield [each if isinstance(each, UnreadableImage) else next(features) for each in batch]

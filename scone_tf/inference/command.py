@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from absl import flags
 
 from scone_tf.core.errors import InputError
+from scone_tf.data import reading
 from scone_tf.inference import folders, settings
 from scone_tf.system import console, runtime
 from scone_tf.system.console import log
@@ -36,6 +37,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "classifier", None, "A file from `predict --save`, in place of --support.", **own
     )
+    reading.define_flags(values)
 
 
 def path_of(text: str | None) -> Path | None:
@@ -43,13 +45,18 @@ def path_of(text: str | None) -> Path | None:
 
 
 def _parameters(values: flags.FlagValues) -> dict:
-    return {name: values[name].value for name in (*_FITTING[1:], "unknown", "max_distance")}
+    given = {name: values[name].value for name in (*_FITTING[1:], "unknown", "max_distance")}
+    return given | {"reading": reading.from_flags(values)}
 
 
 def check_flags(values: flags.FlagValues) -> None:
     settings.check(**_parameters(values))
     if values.classifier and (given := [name for name in _FITTING if values[name].present]):
         raise InputError(f"--classifier already holds its {given[0]}. Leave --{given[0]} out.")
+    if values.classifier and reading.from_flags(values):
+        raise InputError(
+            "--classifier already holds how its images are read. Leave such flags out."
+        )
     if not values.classifier and not values.support:
         raise InputError(f"--support is required. {values['support'].help}")
 
@@ -68,7 +75,8 @@ def build(values: flags.FlagValues) -> tuple["FewShotClassifier", list[str]]:
         if values["unknown"].present or values["max_distance"].present:
             classifier.set_params(unknown=values.unknown, max_distance=values.max_distance)
     report = classifier.report_
-    notes = [f"Model: {console.printable(str(classifier.model))}.", *str(report).split("\n")]
+    model = getattr(getattr(classifier.model, "origin", None), "name", classifier.model)
+    notes = [f"Model: {console.printable(str(model))}.", *str(report).split("\n")]
     if classifier.max_distance is not None:
         notes.append(f"Images beyond a distance of {classifier.max_distance:.3f} are 'unknown'.")
     elif classifier.unknown:

@@ -7,17 +7,18 @@ import re
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
 from tensorflow.lite.python.convert_phase import ConverterError  # It has no public name.
 
+from scone_tf.backbones.embedding import Execution
 from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import InputError
 from scone_tf.data import images
-from scone_tf.inference.decision import Decision
+from scone_tf.inference.fitted import Fitted
 from scone_tf.inference.pixels import model_pixels
 from scone_tf.inference.prediction import UNKNOWN
-from scone_tf.learners.metric import MetricLearner
 from scone_tf.system import files, interrupts, runtime
 
 
@@ -49,32 +50,36 @@ def resample_by_products(
     return tf.clip_by_value(tf.transpose(planes, [1, 2, 0])[None], 0, 255)
 
 
-class Exporter:
-    """For an unconditioned `learner`. Images beyond `max_distance` get the label 'unknown'."""
+def _keep_variables(root: tf.Module, function: Any) -> None:
+    """A `tf.Module` does not see Keras's variables. It gets only those that the function reads."""
+    root.weights = list(function.get_concrete_function().variables)
 
-    def __init__(
-        self, learner: MetricLearner, decision: Decision, classes: list, max_distance: float | None
-    ) -> None:
-        self._learner, self._decision, self._max_distance = learner, decision, max_distance
-        self._names = [str(name).encode("utf-8", "backslashreplace") for name in classes]
-        self._preprocessing = learner.preprocessing
+
+class Exporter:
+    """Traces `embed` and the head. Images beyond `max_distance` get the label 'unknown'."""
+
+    def __init__(self, fitted: Fitted, max_distance: float | None) -> None:
+        self._learner, self._encoder = fitted.featurizer.learner, fitted.support.encoder
+        self._decision, self._max_distance = fitted.decision, max_distance
+        self._names = [str(name).encode("utf-8", "backslashreplace") for name in fitted.classes]
+        self._preprocessing, self._reading = self._learner.preprocessing, fitted.reader.reading
 
     def write_saved_model(self, path: Path) -> None:
         settings, size = self._preprocessing, self._preprocessing.image_size
 
         def signature(name: str, spec: tf.TensorSpec, resize: Callable[[Tensor], Tensor]) -> object:
             def one(image: Tensor) -> Tensor:
-                return model_pixels(resize(image), settings)
+                return model_pixels(resize(image), settings, self._reading)
 
             def serve(batch: Tensor) -> dict[str, Tensor]:
                 each = tf.TensorSpec([size, size, 3], tf.uint8)
-                return self._outputs(tf.map_fn(one, batch, fn_output_signature=each), looped=True)
+                return self._outputs(tf.map_fn(one, batch, fn_output_signature=each))
 
             return tf.function(
                 serve, [tf.TensorSpec(spec.shape, spec.dtype, name)], autograph=False
             )
 
-        root = self._root()
+        root = tf.Module()
         root.files = signature(
             "files", tf.TensorSpec([None], tf.string),
             lambda encoded: images.decode_and_resize(encoded, settings),
@@ -86,6 +91,7 @@ class Exporter:
         root.class_names = tf.function(
             lambda: {"class_names": tf.constant(self._names)}, [], autograph=False
         )
+        _keep_variables(root, root.files)
         signatures = {"pixels": root.pixels, "class_names": root.class_names}
         with (
             runtime.writing_to(path),
@@ -104,12 +110,13 @@ class Exporter:
         def serve(pixels: Tensor) -> dict[str, Tensor]:
             settings = self._preprocessing
             resized = images.resize(tf.cast(pixels, tf.float32), settings, resample_by_products)
-            outputs = self._outputs(model_pixels(resized, settings)[None], looped=False)
+            outputs = self._outputs(model_pixels(resized, settings, self._reading)[None])
             return outputs | {"class_names": tf.constant(self._names)}
 
-        root = self._root()
+        root = tf.Module()
         spec = tf.TensorSpec([1, None, None, 3], tf.uint8, "pixels")
         root.serve = tf.function(serve, [spec], autograph=False)
+        _keep_variables(root, root.serve)
         converter = tf.lite.TFLiteConverter.from_concrete_functions(
             [root.serve.get_concrete_function()], root
         )
@@ -126,17 +133,13 @@ class Exporter:
         with files.atomic_write(path) as file:
             file.write(content)
 
-    def _root(self) -> tf.Module:
-        root = tf.Module()
-        # A `tf.Module` does not see Keras's variables by itself.
-        layers = (self._learner, self._decision.head)
-        root.weights = [weight.value for layer in layers for weight in layer.weights]
-        return root
-
-    def _outputs(self, pixels: Tensor, looped: bool) -> dict[str, Tensor]:
-        moments = self._learner.backbone.running_moments()
-        # The pass for training is the one without a loop over chunks.
-        features = self._learner.embedder.with_moments(pixels, tf.ones([1]), moments, not looped)
+    def _outputs(self, pixels: Tensor) -> dict[str, Tensor]:
+        execution = self._learner.embedder.execution
+        self._learner.set_execution(Execution())  # Plain ops, whatever suits this machine.
+        try:
+            features = self._learner.embed(self._encoder, pixels)
+        finally:
+            self._learner.set_execution(execution)
         probabilities, distance = self._decision(features)
         best = tf.argmax(probabilities, 1, tf.int32)
         if self._max_distance is not None:

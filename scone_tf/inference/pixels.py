@@ -2,8 +2,10 @@
 
 import collections
 import concurrent.futures
+import contextlib
+import dataclasses
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +14,22 @@ import tensorflow as tf
 from PIL import Image
 
 from scone_tf.core.episode import Tensor
+from scone_tf.core.origin import Origin
 from scone_tf.core.preprocessing import Preprocessing
 from scone_tf.data import images, intake
 from scone_tf.data.intake import UnreadableImage
+from scone_tf.data.reading import Reading
 from scone_tf.system import runtime
+from scone_tf.system.console import log
+
+_SAMPLED_EXAMPLES = 16
+_PAPER_BRIGHTNESS = 160  # The median pixel of a drawing on paper, from 0 to 255, is above this.
 
 
-def model_pixels(resized: Tensor, preprocessing: Preprocessing) -> Tensor:
+def model_pixels(resized: Tensor, preprocessing: Preprocessing, reading: Reading) -> Tensor:
     """Finishes a resized image as evaluation does: uint8 [image_size, image_size, 3]."""
+    if reading.invert:
+        resized = 255 - resized
     return images.centre_crop(images.to_uint8(resized)[None], preprocessing.image_size)[0]
 
 
@@ -51,13 +61,41 @@ def _encoded(source: Any) -> bytes:
         raise UnreadableImage(f"it is damaged or closed ({error})") from None
 
 
+def _show_paper(sources: Sequence[Any]) -> bool:
+    """Whether most of a sample of the images are mostly light."""
+    light = []
+    for source in sources[:: max(len(sources) // _SAMPLED_EXAMPLES, 1)]:
+        with contextlib.suppress(UnreadableImage), intake.opened(_encoded(source)) as image:
+            light.append(np.median(np.asarray(image.convert("L"))) > _PAPER_BRIGHTNESS)
+    return sum(light) > len(light) / 2
+
+
+def settled(reading: Reading | None, sources: Sequence[Any], origin: Origin) -> Reading:
+    """Fills in what the user has left open, from the examples and from what the model has seen."""
+    reading = reading or Reading()
+    if reading.invert is not None:
+        return reading
+    invert = False
+    if origin.inverted and _show_paper(sources):
+        invert = set(origin.inverted) == set(origin.trained_on)
+        trained = f"{origin.name} has seen {', '.join(origin.inverted)} as light strokes on black"
+        if invert:
+            log.info("%s, so your images are inverted too. --noinvert prevents that.", trained)
+        else:
+            log.warning("%s. If your images are dark strokes on paper, pass --invert.", trained)
+    return dataclasses.replace(reading, invert=invert)
+
+
 class PixelReader:
     """Gives uint8 [image_size, image_size, 3]."""
 
-    def __init__(self, preprocessing: Preprocessing) -> None:
+    def __init__(self, preprocessing: Preprocessing, reading: Reading | None = None) -> None:
+        self.reading = reading or Reading()
+
         def decode(encoded: Tensor) -> Tensor:
             with tf.device("CPU"):
-                return model_pixels(images.decode_and_resize(encoded, preprocessing), preprocessing)
+                resized = images.decode_and_resize(encoded, preprocessing)
+                return model_pixels(resized, preprocessing, self.reading)
 
         traced = tf.function(decode, autograph=False)
         self._decode = traced.get_concrete_function(tf.TensorSpec([], tf.string))

@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from scone_tf.core.errors import BadSetting, InputError, check_choice, check_number
+from scone_tf.core.parts import Part
+from scone_tf.data.reading import Reading
 from scone_tf.system import files
 
 DEFAULT_MODEL = "hf://facebook/dinov2-small"
@@ -14,10 +16,17 @@ EXPORT_FORMATS = ("savedmodel", "litert")
 _SAVED_MODEL = {"saved_model.pb", "fingerprint.pb", "variables", "assets"}
 
 
-def check(model: Any, head: Any, pooling: Any, unknown: Any, max_distance: Any) -> None:
-    if not isinstance(model, str | os.PathLike) or not model:
-        raise BadSetting(f"`model` is {model!r}. Give a path, or an address like {DEFAULT_MODEL}.")
-    check_choice("head", head, HEADS)
+def check(
+    model: Any, head: Any, pooling: Any, unknown: Any, max_distance: Any, reading: Any = None
+) -> None:
+    if not isinstance(model, str | os.PathLike | Part) or not model:
+        raise BadSetting(
+            f"`model` is {model!r}. Give a learner, a path, or an address like {DEFAULT_MODEL}."
+        )
+    if not isinstance(head, Part):
+        check_choice("head", head, HEADS)
+    if not isinstance(reading, Reading | None):
+        raise BadSetting(f"`reading` is {reading!r}. Give a `scone_tf.data.Reading`.")
     check_choice("pooling", pooling, POOLINGS)
     check_choice("unknown", unknown, (False, True))
     if max_distance is not None:

@@ -3,17 +3,30 @@
 import collections
 import dataclasses
 import hashlib
+import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
 from scone_tf.core.errors import InputError
 from scone_tf.data.intake import UnreadableImage
 from scone_tf.inference import inputs
-from scone_tf.inference.features import Condition, Featurizer
+from scone_tf.inference.features import Featurizer
+from scone_tf.inference.pixels import PixelReader
+from scone_tf.layers.context import EncoderState
+from scone_tf.learners.episodic import Adapted, AdaptsTo
 from scone_tf.system import console
 from scone_tf.system.console import log
+
+
+class Examples(NamedTuple):
+    """Each readable example's class, its path if it came from a file, and the model's input."""
+
+    names: list[Any]
+    paths: list[str | None]
+    pixels: list[np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,15 +35,21 @@ class Support:
 
     Attributes:
         names: Each example's class.
+        paths: Each example's file, or None.
         features: float32 [count, feature_size].
-        condition: What the features were computed under.
-        pixels: The model's inputs. Empty unless further examples can change `condition`.
+        adapted: What the features were computed under, as `Featurizer.adapt` gives it.
+        pixels: The model's inputs. Empty unless further examples can change `adapted`.
     """
 
     names: list[Any]
+    paths: list[str | None]
     features: np.ndarray
-    condition: Condition
+    adapted: Adapted
     pixels: list[np.ndarray]
+
+    @property
+    def encoder(self) -> EncoderState:
+        return self.adapted.encoder
 
 
 def numbered(names: Sequence[Any]) -> tuple[list[Any], np.ndarray]:
@@ -40,23 +59,26 @@ def numbered(names: Sequence[Any]) -> tuple[list[Any], np.ndarray]:
 
 
 def read(
-    featurizer: Featurizer, sources: Sequence[Any], names: Sequence[Any], lenient: bool
-) -> tuple[list[np.ndarray], list[Any]]:
-    """The pixels and classes of the examples. If `lenient`, of those that are readable."""
-    pixels, kept, twins = [], [], collections.defaultdict(list)
+    reader: PixelReader, sources: Sequence[Any], names: Sequence[Any], lenient: bool
+) -> Examples:
+    """Reads the examples. If `lenient`, it leaves unreadable ones out."""
+    kept, twins = Examples([], [], []), collections.defaultdict(list)
     with console.progress("Reading", len(sources), "image", leave=False) as bar:
-        for position, found in enumerate(featurizer.reader.each(sources, ahead=16)):
+        for position, found in enumerate(reader.each(sources, ahead=16)):
             source = inputs.describe(sources[position], position)
             if not isinstance(found, UnreadableImage):
-                pixels.append(found)
-                kept.append(names[position])
+                kept.names.append(names[position])
+                kept.paths.append(
+                    source if isinstance(sources[position], str | os.PathLike) else None
+                )
+                kept.pixels.append(found)
                 twins[hashlib.sha256(found.tobytes()).digest()].append(source)
             elif lenient:
                 log.warning("Left out the example %s: %s.", console.printable(source), found)
             else:
                 raise InputError(f"Cannot read {source}: {found}.")
             bar.update()
-    if lost := [repr(name) for name in sorted(set(names) - set(kept))]:
+    if lost := [repr(name) for name in sorted(set(names) - set(kept.names))]:
         raise InputError(
             f"No example is readable for {console.some(lost)}. Add images, or remove the folder."
         )
@@ -65,17 +87,23 @@ def read(
             "Some examples are the same picture, which distorts the accuracy and the scores: %s.",
             console.printable(console.some(same, 3)),
         )
-    return pixels, kept
+    return kept
 
 
-def extended(
-    featurizer: Featurizer, old: Support | None, pixels: list[np.ndarray], names: list[Any]
-) -> Support:
-    """Adds examples. The earlier ones are embedded again only if their condition has changed."""
-    all_names, all_pixels = (old.names + names, old.pixels + pixels) if old else (names, pixels)
-    condition = featurizer.condition(np.bincount(numbered(all_names)[1]), all_pixels)
-    if old and (not featurizer.depends_on_support or condition.equals(old.condition)):
-        features = np.concatenate([old.features, featurizer.embed_examples(pixels, condition)])
+def extended(featurizer: Featurizer, old: Support | None, new: Examples) -> Support:
+    """Adds examples. The earlier ones are embedded again only if the encoder has changed."""
+    names, paths, pixels = new
+    if old:
+        names, paths, pixels = old.names + names, old.paths + paths, old.pixels + pixels
+    adapted = featurizer.adapt(pixels, numbered(names)[1])
+    keeps_pixels = featurizer.learner.adapts_to > AdaptsTo.NOTHING
+    if old and (not keeps_pixels or _are_equal(adapted.encoder, old.encoder)):
+        added = featurizer.embed_examples(new.pixels, adapted.encoder)
+        features = np.concatenate([old.features, added])
     else:
-        features = featurizer.embed_examples(all_pixels, condition)
-    return Support(all_names, features, condition, all_pixels * featurizer.depends_on_support)
+        features = featurizer.embed_examples(pixels, adapted.encoder)
+    return Support(names, paths, features, adapted, pixels if keeps_pixels else [])
+
+
+def _are_equal(first: EncoderState, second: EncoderState) -> bool:
+    return all(map(np.array_equal, tf.nest.flatten(first), tf.nest.flatten(second)))

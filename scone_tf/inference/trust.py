@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from scone_tf.inference.decision import HeldOut
+from scone_tf.inference.held_out import HeldOut
 from scone_tf.system import console
 
 LEAST_FOR_CALIBRATION = 10
 # These three were chosen by experiments/predict/choose.py.
 _ASSUMED_ERRORS = 0.1
-_TOWARDS_STRANGERS = 0.6
-_OF_STRANGERS = 0.85
+_UNKNOWN_LIMIT_POSITION = 0.6
+_ONE_SHOT_LIMIT_RATIO = 0.85
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,9 +116,9 @@ def unknown_limit(
     others = np.where(np.arange(distances.shape[1]) == labels[:, None], np.inf, distances)
     strangers = float(np.median(others.min(1)))
     if not len(held.labels):
-        return (share or _OF_STRANGERS) * strangers
+        return (share or _ONE_SHOT_LIMIT_RATIO) * strangers
     known = float(np.median(held.distances))
-    return known + (share or _TOWARDS_STRANGERS) * max(strangers - known, 0)
+    return known + (share or _UNKNOWN_LIMIT_POSITION) * max(strangers - known, 0)
 
 
 def report(classes: Sequence[Any], labels: np.ndarray, held: HeldOut, limit: float) -> Report:

@@ -1,1 +1,10 @@
-"""Conditional normalisation, and the layers that backbones are made of."""
+"""The Keras layers that condition a network on an episode's shots."""
+
+from scone_tf.system import runtime
+
+runtime.start_tensorflow()
+
+from scone_tf.layers.conditioning import LogShotConditioning, ShotConditioning
+from scone_tf.layers.film import Film
+
+__all__ = ["Film", "LogShotConditioning", "ShotConditioning"]

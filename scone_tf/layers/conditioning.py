@@ -8,14 +8,15 @@ from keras import ops
 
 from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import BadSetting, check_choice, check_integer, check_number
-from scone_tf.core.parts import register
 from scone_tf.core.smoothing import MAX_ROWS, log_shot_kernel, smoothing_kernel
-from scone_tf.layers.module import DERIVED, Module
+from scone_tf.layers.module import DERIVED, Module, register
 
 
 @register
 class ShotConditioning(Module):
     """One FiLM row per shot, mixed by the episode's smoothed shot distribution.
+
+        ShotConditioning(max_shot=4, smoothing=0.5)(np.array([1, 1, 3]))  # Four weights.
 
     Args:
         max_shot: The number of rows. Greater shots share the last; 1 is plain normalisation.
@@ -23,6 +24,7 @@ class ShotConditioning(Module):
         eval_smoothing: m in validation and testing; by default as in training.
         eval_candidates: Values of `eval_smoothing` to choose among, on validation, at the end.
         decay: At distance d a row weighs m^(2^(d-1)) ('squaring') or m^d ('geometric').
+        options: Those of every Keras layer, such as `name`.
     """
 
     def __init__(
@@ -32,8 +34,10 @@ class ShotConditioning(Module):
         eval_smoothing: float | None = None,
         eval_candidates: Sequence[float] = (),
         decay: str = "squaring",
+        **options: Any,
     ) -> None:
-        super().__init__("conditioning")
+        super().__init__(**options)
+        self.built = False
         check_integer("max_shot", max_shot, 1, MAX_ROWS)
         check_choice("decay", decay, ("squaring", "geometric"))
         if not isinstance(eval_candidates, tuple | list):
@@ -46,9 +50,13 @@ class ShotConditioning(Module):
 
     @property
     def rows(self) -> int:
+        """How many rows the FiLM tables need."""
         return self.max_shot
 
     def create_weights(self) -> None:
+        self.build((None,))
+
+    def build(self, input_shape: tuple[int | None, ...]) -> None:
         self._train_kernel = self._kernel(self.smoothing)
         # A variable, so that trying another smoothing needs no new trace.
         self._eval_kernel = self.new_weight(
@@ -58,7 +66,8 @@ class ShotConditioning(Module):
     def set_eval_smoothing(self, smoothing: float) -> None:
         check_number("smoothing", smoothing, 0, 1)
         self.eval_smoothing = smoothing
-        self._eval_kernel.assign(self._kernel(smoothing))
+        if self.built:
+            self._eval_kernel.assign(self._kernel(smoothing))
 
     def key(self, shots: np.ndarray) -> tuple[int, ...]:
         """Equal for episodes that get the same row weights, whatever the smoothing."""
@@ -66,13 +75,21 @@ class ShotConditioning(Module):
         return tuple((rows[:1] if rows[0] == rows[-1] else rows).tolist())
 
     def call(self, shots: Tensor, training: bool = False) -> Tensor:
-        """Maps each class's shot, int [way], to float32 [rows] that sums to 1."""
+        """Maps each class's shot, int [..., way], to float32 [..., rows] that sums to 1.
+
+        A shot of 0 stands for no class, so episodes of different ways can share a batch.
+        """
         kernel = self._train_kernel if training else self._eval_kernel.value
-        rows = ops.clip(ops.cast(shots, "int64"), 1, self.max_shot) - 1
-        summed = ops.sum(ops.take(kernel, rows, axis=0), axis=0)
-        return summed / ops.sum(summed)
+        shots = ops.cast(shots, "int64")
+        by_class = ops.take(kernel, ops.clip(shots, 1, self.max_shot) - 1, axis=0)
+        summed = ops.sum(by_class * ops.cast(shots > 0, "float32")[..., None], axis=-2)
+        return summed / ops.sum(summed, axis=-1, keepdims=True)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"name": self.name, "trainable": self.trainable}
 
     def evaluation_settings(self) -> dict[str, Any]:
+        """Returns the settings that affect only evaluation, which results record."""
         return {"smoothing": self.eval_smoothing} if self.rows > 1 else {}
 
     def _kernel(self, smoothing: float) -> np.ndarray:
@@ -90,10 +107,15 @@ class LogShotConditioning(ShotConditioning):
         max_shot: The last knot, which greater shots use too; 1 is plain normalisation.
         knots: The number of rows from shot 1 to `max_shot`, at equal ratios.
         shared: The weight of the shared row in every episode.
+        options: Those of every Keras layer, such as `name`.
     """
 
-    def __init__(self, max_shot: int = 1, knots: int = 3, shared: float = 0.5) -> None:
-        super().__init__(max_shot)
+    has_only_its_own_settings = True
+
+    def __init__(
+        self, max_shot: int = 1, knots: int = 3, shared: float = 0.5, **options: Any
+    ) -> None:
+        super().__init__(max_shot, **options)
         check_integer("knots", knots, 2, MAX_ROWS)
         check_number("shared", shared, 0, 1)
         self.knots, self.shared = knots, shared

@@ -1,35 +1,48 @@
 """What one pass through a backbone needs to know about its episode."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
 from scone_tf.core.episode import Tensor
 
 INPUT = "input"  # The name under which a `Modulation` applies to the standardised images.
+Moments: TypeAlias = dict[str, tuple[Tensor, Tensor]]  # Layer name -> mean and variance, each [C].
 
 
 class Modulation(NamedTuple):
-    """A layer's scale and offset, each float32 [channels], in place of those from its tables."""
+    """What a normalisation layer applies in one episode.
+
+    Attributes:
+        gamma: The scale, float32 [channels].
+        beta: The offset, float32 [channels].
+        share: For TaskNorm, the support's part in the moments, float32 []. Otherwise it is an
+            empty tuple, which `tf.nest` and gradient tapes pass over, as they would not None.
+    """
 
     gamma: Tensor
     beta: Tensor
+    share: Tensor = ()
+
+    @property
+    def is_task_norm(self) -> bool:
+        return not isinstance(self.share, tuple)
 
     def followed_by(self, scale: Tensor, shift: Tensor) -> "Modulation":
-        return Modulation(self.gamma * scale, self.beta * scale + shift)
+        return self._replace(gamma=self.gamma * scale, beta=self.beta * scale + shift)
 
 
-class TaskModulation(NamedTuple):
-    """Makes a batch norm a TaskNorm. `share`, float32 [], is the support's part in the moments."""
+class EncoderState(NamedTuple):
+    """What a support set does to the backbone. It holds only tensors.
 
-    gamma: Tensor
-    beta: Tensor
-    share: Tensor
+    Attributes:
+        films: Each normalisation layer's `gamma` and `beta`, by the layer's name.
+        moments: Each batch norm's mean and variance. If it is empty, images use their own.
+        weights: Values that replace weights of the backbone, by path. Usually there are none.
+    """
 
-
-Moments: TypeAlias = dict[str, tuple[Tensor, Tensor]]  # Layer name -> mean and variance, each [C].
-# Either float32 [rows], the weights that mix the FiLM tables, or every layer's values by its name.
-Rows: TypeAlias = Tensor | Mapping[str, Modulation | TaskModulation]
+    films: dict[str, Modulation]
+    moments: Moments
+    weights: dict[str, Tensor]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,21 +50,15 @@ class Context:
     """An argument of each layer, and never an attribute, so that no episode leaks into the next.
 
     Attributes:
-        rows: Where the scales and offsets come from.
-        moments: What batch normalisation uses. With None it uses the images' own moments.
+        state: Its `weights` are all those that can get a gradient in this pass.
         mask: float32 [count], 0 for padding, which is kept out of the images' own moments.
         training: Whether gradients will be taken. It chooses the faster of equal computations.
         for_cpu: Whether convolutions take the routes that are faster on a CPU without XLA.
         measured: Receives the images' own moments during the pass.
     """
 
-    rows: Rows
-    moments: Moments | None = None
+    state: EncoderState
     mask: Tensor | None = None
     training: bool = False
     for_cpu: bool = False
     measured: Moments = dataclasses.field(default_factory=dict)
-
-    def task_modulation(self, layer: str) -> TaskModulation | None:
-        given = self.rows[layer] if isinstance(self.rows, Mapping) else None
-        return given if isinstance(given, TaskModulation) else None

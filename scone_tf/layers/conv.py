@@ -43,10 +43,11 @@ class ConvNorm(Module):
     def call(self, x: Tensor, *, context: Context) -> Tensor:
         # Given moments fold into the kernel, which saves a pass over the activations. But FiLM's
         # gradient would then need the kernel's, which a frozen kernel otherwise spares.
-        spares = context.training and not self.kernel.trainable
-        if context.moments is None or spares or context.task_modulation(self.norm.name):
+        skips_kernel_gradient = context.training and self.kernel.path not in context.state.weights
+        film, moments = context.state.films[self.norm.name], context.state.moments
+        if not moments or skips_kernel_gradient or film.is_task_norm:
             return self.norm(self._convolve(x, self.kernel.value, context), context=context)
-        scale, shift = self.norm.coefficients(context.rows, *context.moments[self.norm.name])
+        scale, shift = self.norm.coefficients(film, *moments[self.norm.name])
         y = self._convolve(x, self.kernel.value * scale, context)
         return tf.nn.bias_add(y, tf.cast(shift, x.dtype))
 
@@ -59,8 +60,12 @@ class ConvNorm(Module):
             return tf.nn.conv2d(x, tf.cast(kernel, x.dtype), 1, "VALID")
         x, padding = pad_equally(x, self.shape[0], self.stride)
         kernel = tf.cast(kernel, x.dtype)
-        learns_on_cpu = context.for_cpu and context.training and self.kernel.trainable
-        if learns_on_cpu and (route := kernel_gradient.faster_route(x, kernel, self.stride)):
+        learns = context.training and self.kernel.path in context.state.weights
+        if (
+            learns
+            and context.for_cpu
+            and (route := kernel_gradient.faster_route(x, kernel, self.stride))
+        ):
             kernel = tf.convert_to_tensor(kernel)
             return kernel_gradient.convolve(x, kernel, self.stride, padding, route)
         return tf.nn.conv2d(x, kernel, self.stride, padding)

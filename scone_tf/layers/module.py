@@ -3,15 +3,17 @@
 import contextlib
 import contextvars
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import keras
 import numpy as np
 
+from scone_tf.core import parts
 from scone_tf.core.errors import InputError
 
 DERIVED = "derived_"  # Weights with this prefix follow from a part's settings, and are not saved.
 MAX_WIDTH = 8192
+T = TypeVar("T", bound=type)
 _stored: contextvars.ContextVar[tuple[Mapping[str, np.ndarray], object] | None] = (
     contextvars.ContextVar("stored", default=None)
 )
@@ -23,18 +25,40 @@ if keras.backend.backend() != "tensorflow":
     )
 
 
-class Module(keras.layers.Layer):
+def register(cls: T) -> T:
+    """Lets gin files, saved models and `.keras` files name a class.
+
+    Its constructor must keep each argument as an attribute of the same name.
+    """
+    parts.add(cls)
+    return keras.saving.register_keras_serializable("scone_tf")(cls)
+
+
+class Module(parts.Part, keras.layers.Layer):
     """A layer whose weights are float32 and which computes in the dtype of its input.
 
     Keras's own mixed precision would round FiLM tables and moments to 16 bits. The name must be
     unique in a model: saved weights are keyed by `<layer name>/<weight name>`.
+
+    Attributes:
+        rate_multiplier: The learning rate of its weights, over that of the stage.
     """
 
-    def __init__(self, name: str) -> None:
-        super().__init__(name=name, dtype="float32", autocast=False)
+    rate_multiplier: float = 1.0
+
+    def __init__(self, name: str | None = None, /, **options: Any) -> None:
+        super().__init__(**{"name": name} | options | {"dtype": "float32", "autocast": False})
         self.built = True  # Weights come from `create_weights`, not from the first call.
 
+    def get_config(self) -> dict[str, Any]:
+        return {name: parts.describe(value) for name, value in parts.settings(self).items()}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**{name: parts.build(value) for name, value in config.items()})
+
     def new_weight(self, name: str, value: Any, trainable: bool = True) -> keras.Variable:
+        """Adds a float32 weight that starts at `value`, a number or an array."""
         value = np.asarray(value, np.float32)
         if (stored := _stored.get()) and not name.startswith(DERIVED):
             _check_shape(f"{self.name}/{name}", value.shape, *stored)
@@ -45,6 +69,11 @@ class Module(keras.layers.Layer):
             trainable=trainable,
             autocast=False,
         )
+
+
+def sublayers(layer: keras.layers.Layer) -> list[keras.layers.Layer]:
+    """The layer and all layers below it, each once, outer ones first."""
+    return layer._flatten_layers()  # Keras has no public call for this.
 
 
 def named_weights(layer: keras.layers.Layer) -> dict[str, keras.Variable]:

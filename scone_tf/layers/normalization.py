@@ -1,4 +1,4 @@
-"""Conditional batch normalisation, on TensorFlow's fused op."""
+"""The backbones' conditional normalisations. Batch norm runs on TensorFlow's fused op."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from scone_tf.core.episode import Tensor
-from scone_tf.layers.context import Context, Rows, TaskModulation
+from scone_tf.layers.context import Context, Modulation
 from scone_tf.layers.film import Film
 
 EPSILON = 1e-5  # Meta-Dataset's and PyTorch's. Keras would use 1e-3.
@@ -49,33 +49,58 @@ def _unbiased(variance: Tensor, count: Tensor) -> Tensor:
     return variance * (count / tf.maximum(count - 1, 1))
 
 
-class BatchNorm(Film):
+class Norm(Film):
+    """A backbone's FiLM layer. Its mixed scale and offset reach it through the context."""
+
+    def __init__(self, name: str, channels: int, epsilon: float = EPSILON) -> None:
+        super().__init__(name=name)
+        self.channels, self.epsilon = channels, epsilon
+
+    def create_weights(self, rows: int) -> None:
+        self.rows = rows
+        self.build((self.channels,))
+
+
+class LayerNorm(Norm):
+    """Normalises the last axis, in float32, with the episode's scale and offset."""
+
+    def call(self, x: Tensor, *, context: Context) -> Tensor:  # type: ignore[override]
+        gamma, beta, _ = context.state.films[self.name]
+        centred = x - tf.reduce_mean(x, -1, keepdims=True)
+        variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
+        return centred * tf.math.rsqrt(variance + self.epsilon) * gamma + beta
+
+
+class BatchNorm(Norm):
     """Normalises [count, height, width, channels] with the moments that the context asks for.
 
     It never changes its running statistics; a learner does, from the moments that it reports.
     """
 
-    def create_weights(self, rows: int) -> None:
-        super().create_weights(rows)
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        super().build(input_shape)
         self.mean = self.new_weight("mean", np.zeros(self.channels), trainable=False)
         self.variance = self.new_weight("variance", np.ones(self.channels), trainable=False)
 
-    def coefficients(self, rows: Rows, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+    def coefficients(
+        self, film: Modulation, mean: Tensor, variance: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """The layer as a scale and a shift, each float32 [channels]."""
-        gamma, beta = self.mix(rows)
-        scale = gamma * tf.math.rsqrt(variance + EPSILON)
-        return scale, beta - mean * scale
+        scale = film.gamma * tf.math.rsqrt(variance + self.epsilon)
+        return scale, film.beta - mean * scale
 
-    def call(self, x: Tensor, *, context: Context) -> Tensor:
-        if task := context.task_modulation(self.name):
-            return self._task_normalised(x, task, context)
-        if context.moments is not None:
-            return _affine(x, *self.coefficients(context.rows, *context.moments[self.name]))
+    def call(self, x: Tensor, *, context: Context) -> Tensor:  # type: ignore[override]
+        film = context.state.films[self.name]
+        if film.is_task_norm:
+            return self._task_normalised(x, film, context)
+        if context.state.moments:
+            return _affine(x, *self.coefficients(film, *context.state.moments[self.name]))
         if context.mask is not None:
             context.measured[self.name] = moments = _masked_moments(x, context.mask)
-            return _affine(x, *self.coefficients(context.rows, *moments))
-        gamma, beta = self.mix(context.rows)
-        y, mean, unbiased = tf.compat.v1.nn.fused_batch_norm(x, gamma, beta, epsilon=EPSILON)
+            return _affine(x, *self.coefficients(film, *moments))
+        y, mean, unbiased = tf.compat.v1.nn.fused_batch_norm(
+            x, film.gamma, film.beta, epsilon=self.epsilon
+        )
         count = tf.cast(tf.size(x, tf.int64) // self.channels, tf.float32)
         biased = unbiased * (count - 1) / count
         y, mean, variance = _with_differentiable_moments(
@@ -84,14 +109,14 @@ class BatchNorm(Film):
         context.measured[self.name] = mean, variance
         return y
 
-    def _task_normalised(self, x: Tensor, task: TaskModulation, context: Context) -> Tensor:
+    def _task_normalised(self, x: Tensor, task: Modulation, context: Context) -> Tensor:
         """TaskNorm-I (Bronskill et al., 2020): the support's moments pooled with each image's."""
         wide, pixels = tf.cast(x, tf.float32), x.shape[1] * x.shape[2]
-        if context.moments is None:
+        if not context.state.moments:
             mask = tf.ones(tf.shape(x)[:1]) if context.mask is None else context.mask
             mean, variance = _masked_moments(wide, mask)
             context.measured[self.name] = mean, _unbiased(variance, tf.reduce_sum(mask) * pixels)
-        support_mean, support_variance = (context.moments or context.measured)[self.name]
+        support_mean, support_variance = (context.state.moments or context.measured)[self.name]
         own_mean = tf.reduce_mean(wide, (1, 2), keepdims=True)
         own_variance = tf.reduce_mean(tf.square(wide - own_mean), (1, 2), keepdims=True)
         mean = task.share * support_mean + (1 - task.share) * own_mean
@@ -99,5 +124,5 @@ class BatchNorm(Film):
         variance += (1 - task.share) * (
             _unbiased(own_variance, float(pixels)) + tf.square(own_mean - mean)
         )
-        scale = task.gamma * tf.math.rsqrt(variance + EPSILON)
-        return tf.cast(wide * scale + (task.beta - mean * scale), x.dtype)
+        scale, shift = self.coefficients(task, mean, variance)
+        return tf.cast(wide * scale + shift, x.dtype)

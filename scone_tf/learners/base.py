@@ -1,17 +1,19 @@
-"""The contracts between learners and the code that trains and evaluates them."""
+"""What the trainer and Keras expect of every model that learns."""
 
-from collections.abc import Hashable, Iterable, Mapping
+import dataclasses
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import ops
 
 from scone_tf.backbones.base import Backbone
 from scone_tf.backbones.embedding import Embedder, Execution
 from scone_tf.core import parts
-from scone_tf.core.episode import Episode, Tensor
-from scone_tf.core.errors import InputError, check_number
+from scone_tf.core.episode import Batch, Episode, Tensor
+from scone_tf.core.errors import BadSetting, InputError, check_number
+from scone_tf.core.origin import Origin
 from scone_tf.core.preprocessing import Preprocessing
 from scone_tf.heads.base import cross_entropy
 
@@ -38,34 +40,63 @@ def classification_objective(logits: Tensor, labels: Tensor) -> Objective:
     return Objective(cross_entropy(logits, labels), ops.mean(ops.cast(correct, "float32")))
 
 
-class Learner(keras.Model):
-    """A model with an objective. Its constructor takes settings only; `attach` makes weights."""
+def unwrapped(data: Any) -> Any:
+    """Keras's datasets often hold pairs (x, y), but an episode or a batch has its labels inside."""
+    found = data if isinstance(data, Episode | Batch) else data[0]
+    if not isinstance(found, Episode | Batch):
+        raise InputError("A learner takes episodes. Give it a dataset from `data.episodes`.")
+    return found
+
+
+class Learner(parts.Part, keras.Model):
+    """A model with an objective. Its constructor takes settings only; `attach` makes weights.
+
+    Attributes:
+        origin: What its weights have seen.
+    """
 
     def __init__(self, weight_decay: float) -> None:
         super().__init__(name="learner", dtype="float32", autocast=False)
         check_number("weight_decay", weight_decay)
         self.weight_decay = weight_decay
+        self.origin = Origin(type(self).__name__, "finetune")
         self.built = True
+        self.supports_jit = False  # XLA would compile a whole step for each size of episode.
 
     def attach(self, backbone: Backbone, preprocessing: Preprocessing, seed: int = 0) -> None:
-        """Takes a backbone and creates all weights that are missing."""
+        """Takes a backbone and creates all weights that are missing.
+
+        Args:
+            backbone: One from `scone_tf.backbones`. Wrap any other model in `KerasBackbone`.
+            preprocessing: The size of the images, and how they are resized and standardised.
+            seed: Of the new weights.
+        """
+        if not isinstance(backbone, Backbone):
+            raise BadSetting(
+                f"The backbone is a {type(backbone).__name__}. Wrap a Keras model in "
+                "`KerasBackbone`, or use another from `scone_tf.backbones`."
+            )
+        if self.is_attached:
+            raise InputError("This learner already has a backbone. Make a new learner.")
+        self.embedder = Embedder(backbone, preprocessing, Execution())
         self.backbone, self.preprocessing = backbone, preprocessing
-        self.set_execution(Execution())
-        rng = np.random.default_rng(seed)
-        if not backbone.weights:
-            backbone.create_weights(self.film_rows, rng)
-        self.create_weights(rng)
+        self.create_weights(np.random.default_rng(seed))
+
+    @property
+    def is_attached(self) -> bool:
+        return hasattr(self, "backbone")
+
+    def check_attached(self) -> None:
+        if not self.is_attached:
+            raise InputError("This learner has no backbone yet. Call `attach` first.")
 
     def set_execution(self, execution: Execution) -> None:
         """Takes effect in functions that are traced afterwards."""
         self.embedder = Embedder(self.backbone, self.preprocessing, execution)
 
-    @property
-    def film_rows(self) -> int:
-        return 1
-
     def create_weights(self, rng: np.random.Generator) -> None:
-        """Creates the weights outside the backbone."""
+        """Creates the backbone's weights if it has none, and then the learner's own."""
+        raise NotImplementedError
 
     def objective(self, data: Any) -> Objective:
         raise NotImplementedError
@@ -79,108 +110,49 @@ class Learner(keras.Model):
         """Weights that an update sets directly, and not by their gradient."""
         return []
 
-    def rate_multipliers(self) -> dict[str, float]:
-        """The weights, by path, that learn at a multiple of the stage's rate."""
-        return {}
+    def get_config(self) -> dict[str, Any]:
+        """The description that model files hold too."""
+        config = {"learner": parts.describe(self)}
+        if self.is_attached:
+            settings = dataclasses.asdict(self.preprocessing)
+            config["backbone"] = parts.describe(self.backbone)
+            config["preprocessing"] = {name: parts.describe(x) for name, x in settings.items()}
+            config["origin"] = dataclasses.asdict(self.origin)
+        return config
 
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Any:
+        # Keras skips `build_from_config` for a model that is built, so the weights are made here.
+        learner = parts.build(config["learner"])
+        if not isinstance(learner, cls):
+            raise ValueError("it describes no learner")
+        if "backbone" in config:
+            preprocessing = Preprocessing(**config["preprocessing"])
+            learner.attach(parts.build(config["backbone"]), preprocessing)
+            learner.origin = Origin.from_json(config["origin"])
+        return learner
 
-class EpisodicLearner(Learner):
-    """A learner that builds a classifier from a support set.
+    def compile(self, *arguments: Any, **options: Any) -> None:
+        """As Keras's. A learner has its own loss, so it needs only the optimiser."""
+        self.check_attached()
+        super().compile(*arguments, **options)
+        self.accuracy_tracker = keras.metrics.Mean("accuracy")
 
-    Attributes:
-        statistics: The batch-norm mode, which every result records.
-        batch_size: If set, it trains on labelled batches of one source each, and not on episodes.
-    """
+    @tf.autograph.experimental.do_not_convert
+    def train_step(self, data: Any) -> dict[str, Tensor]:
+        with tf.GradientTape() as tape:
+            objective = self.objective(unwrapped(data))
+            loss = objective.loss + objective.extra_loss + self.penalty()
+            scaled = self.optimizer.scale_loss(loss)
+        gradients = tape.gradient(scaled, self.trainable_weights, unconnected_gradients="zero")
+        self.optimizer.apply(gradients, self.trainable_weights)
+        for variable, value in zip(self.running_variables(), objective.running_values, strict=True):
+            variable.assign(value)
+        return self._logs(loss, objective.accuracy)
 
-    statistics: str
-    batch_size: int | None = None
-
-    @property
-    def title(self) -> str:
-        """The method's name in results."""
-        return type(self).__name__
-
-    @property
-    def max_shot(self) -> int:
-        """The shot beyond which its conditioning stays the same."""
-        return self.film_rows
-
-    @property
-    def fixed_way(self) -> int | None:
-        """The only number of classes that it takes, if there is one."""
-        return None
-
-    @property
-    def feature_size(self) -> int:
-        return self.embedder.feature_size
-
-    @property
-    def needs_running_statistics(self) -> bool:
-        return self.statistics in ("frozen", "running", "running_joint")
-
-    @property
-    def fitting_episodes(self) -> int:
-        """How many training episodes `finish` wants to see."""
-        return 0
-
-    def check_way(self, way: int | None, remedy: str) -> None:
-        if self.fixed_way not in (None, way):
-            raise InputError(
-                f"{self.title} has {self.fixed_way} outputs, so it takes only {self.fixed_way}-way "
-                f"tasks, but here the way is {way or 'variable'}. {remedy}"
-            )
-
-    def for_sources(self, class_counts: Mapping[str, int]) -> "EpisodicLearner":
-        """A copy without weights, to train on sources with so many training classes each."""
-        return parts.copy(self)
-
-    def adapt(self, images: Tensor, labels: Tensor, training: bool = False) -> Any:
-        """Maps a support set to a nest of tensors. Nothing of it stays on the model."""
-        raise NotImplementedError
-
-    def classify(self, state: Any, images: Tensor, training: bool = False) -> Tensor:
-        """Maps uint8 images [query, size, size, 3] to logits [query, way]."""
-        raise NotImplementedError
-
-    def call(self, episode: Episode, training: bool = False) -> Tensor:
-        state = self.adapt(episode.support_images, episode.support_labels, training)
-        return self.classify(state, episode.query_images, training)
-
-    def objective(self, data: Any) -> Objective:
-        return classification_objective(self.call(data, training=True), data.query_labels)
-
-    def baseline(self) -> "EpisodicLearner":
-        """A new learner that shows what the pre-trained backbone achieves on its own."""
-        raise NotImplementedError
-
-    def calibrate(self, episodes: Iterable[Any]) -> None:
-        """Sets weights that start from data or from the backbone, before the first update."""
-
-    def finish(self, episodes: Iterable[Episode]) -> None:
-        """Sets weights that follow from the training classes, once the checkpoint is chosen."""
-
-    def evaluation_settings(self) -> dict[str, Any]:
-        """The current values of the settings that affect evaluation alone."""
-        return {}
-
-    def evaluation_choices(self) -> list[dict[str, Any]]:
-        """Values of those settings to choose among on validation, after training."""
-        return []
-
-    def choose(self, settings: dict[str, Any]) -> None:
-        """Adopts one of `evaluation_choices`, also in functions that are already traced."""
-
-    def feature_key(self, shots: np.ndarray) -> Hashable | None:
-        """Episodes with the same key give an image the same features. None: never assume so.
-
-        A learner that returns keys also implements `features` and `classify_features`.
-        """
-        return None
-
-    def features(self, images: Tensor, shots: Tensor) -> Tensor:
-        """float32 [count, size], for images of an episode with `shots` [way]."""
-        raise NotImplementedError
-
-    def classify_features(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
-        """Logits [query, way], from the `features` of an episode."""
-        raise NotImplementedError
+    def _logs(self, loss: Tensor, accuracy: Tensor) -> dict[str, Tensor]:
+        """Adds one step to the means of Keras's epoch, and returns those."""
+        for metric in self.metrics:
+            if metric.name in ("loss", "accuracy"):
+                metric.update_state(loss if metric.name == "loss" else accuracy)
+        return self.get_metrics_result()

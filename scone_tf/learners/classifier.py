@@ -8,8 +8,8 @@ from keras import ops
 
 from scone_tf.core.episode import Batch, Tensor
 from scone_tf.core.errors import InputError, check_number
-from scone_tf.core.parts import register
-from scone_tf.layers.module import Module
+from scone_tf.layers.context import EncoderState, Moments
+from scone_tf.layers.module import Module, register
 from scone_tf.learners.base import Learner, Objective, classification_objective
 
 
@@ -44,15 +44,19 @@ class Classifier(Learner):
         check_number("momentum", momentum, 0, 1)
         self.momentum = momentum
 
+    def create_weights(self, rng: np.random.Generator) -> None:
+        if not self.backbone.weights:
+            self.backbone.create_weights(1, rng)
+
     def create_heads(self, class_counts: Sequence[int], seed: int = 0) -> None:
         """Call after `attach`, with each source's number of training classes."""
-        if self.backbone.film_tables()[0].shape[0] != 1:
+        if self.backbone.rows != 1:
             raise InputError("Pre-training needs an unconditioned backbone.")
         rng = np.random.default_rng([seed, 1])
         self.heads = SourceHeads(class_counts, self.embedder.feature_size, rng)
 
     def objective(self, data: Batch) -> Objective:
-        features, moments = self.embedder.with_own_moments(data.images, ops.ones([1]), True)
+        features, moments = self._embed(data.images, True)
         objective = self.heads.objective(features, data.labels, data.source)
         values = self.backbone.running_values(moments, self.momentum)
         return objective._replace(running_values=values)
@@ -62,5 +66,9 @@ class Classifier(Learner):
 
     def measure_statistics(self, images: Tensor) -> tuple[Tensor, ...]:
         """One batch's own values of `running_variables`."""
-        _, moments = self.embedder.with_own_moments(images, ops.ones([1]), False)
+        _, moments = self._embed(images, False)
         return self.backbone.running_values(moments, momentum=0)
+
+    def _embed(self, images: Tensor, training: bool) -> tuple[Tensor, Moments]:
+        own_moments = EncoderState(self.backbone.modulations(ops.ones([1])), {}, {})
+        return self.embedder(own_moments, images, training)

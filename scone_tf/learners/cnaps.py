@@ -4,17 +4,16 @@ import numpy as np
 from keras import ops
 
 from scone_tf.backbones.embedding import Embedder
-from scone_tf.core import parts
-from scone_tf.core.episode import Episode, Tensor
-from scone_tf.core.errors import BadSetting, check_choice, check_integer, check_number
+from scone_tf.core.episode import Tensor
+from scone_tf.core.errors import BadSetting, check_integer, check_number
 from scone_tf.heads.base import Head
 from scone_tf.heads.generated import GeneratedHead
 from scone_tf.heads.mahalanobis import MahalanobisHead
-from scone_tf.layers.context import Modulation, Moments, Rows, TaskModulation
-from scone_tf.layers.module import Module
+from scone_tf.layers.context import EncoderState, Modulation
+from scone_tf.layers.module import Module, register
 from scone_tf.learners.adaptation import FilmGenerator, SetEncoder
-from scone_tf.learners.base import EpisodicLearner, Objective, classification_objective
-from scone_tf.learners.metric import Adapted, MetricLearner, check_head
+from scone_tf.learners.episodic import AdaptsTo, EpisodicLearner
+from scone_tf.learners.statistics import Statistics
 
 
 class _SupportShares(Module):
@@ -26,16 +25,16 @@ class _SupportShares(Module):
         self.slopes = self.new_weight("slopes", np.zeros(len(names)))
         self.offsets = self.new_weight("offsets", np.zeros(len(names)))
 
-    def joined(self, films: dict[str, Modulation], count: Tensor) -> Rows:
+    def joined(self, films: dict[str, Modulation], count: Tensor) -> dict[str, Modulation]:
         shares = ops.sigmoid(self.slopes.value * count + self.offsets.value)
         return films | {
-            name: TaskModulation(*films[name], shares[position])
+            name: films[name]._replace(share=shares[position])
             for position, name in enumerate(self._names)
             if name in films
         }
 
 
-@parts.register
+@register
 class Cnaps(EpisodicLearner):
     """Adapts a frozen backbone with FiLM values that networks generate from the support set.
 
@@ -47,6 +46,9 @@ class Cnaps(EpisodicLearner):
         weight_decay: Times the sum of squares of the trained kernels.
     """
 
+    adapts_to = AdaptsTo.IMAGES
+    _modes = ("frozen", "task")
+
     def __init__(
         self,
         head: Head | None = None,
@@ -55,75 +57,41 @@ class Cnaps(EpisodicLearner):
         gate_penalty: float = 0.001,
         weight_decay: float = 0.0,
     ) -> None:
-        super().__init__(weight_decay)
-        check_choice("statistics", statistics, ("frozen", "task"))
+        super().__init__(head or GeneratedHead(), None, statistics, weight_decay=weight_decay)
         check_integer("encoder_width", encoder_width, 1, 1024)
         check_number("gate_penalty", gate_penalty)
-        self.head = head or GeneratedHead()
-        check_head(self.head)
         if self.head.fitting_episodes:
             raise BadSetting(f"{self.head.title} needs a MetricLearner. Use another head.")
-        self.statistics, self.encoder_width = statistics, encoder_width
-        self.gate_penalty = gate_penalty
+        self.encoder_width, self.gate_penalty = encoder_width, gate_penalty
+
+    def adapt_encoder(
+        self, images: Tensor, labels: Tensor, training: bool = False
+    ) -> tuple[EncoderState, Tensor | None]:
+        one, count = ops.ones([1]), ops.cast(ops.shape(images)[0], "float32")
+        # The set encoder sees only the support set, so its own moments leak no query.
+        embedder = Embedder(self.encoder, self.preprocessing, self.embedder.execution)
+        own = EncoderState(self._with_shares(self.encoder.modulations(one), count), {}, {})
+        task = ops.mean(embedder(own, images, training)[0], axis=0)
+        films = self.generator.modulate(self.backbone.modulations(one), task)
+        return self._with_moments(self._with_shares(films, count), {}, images, training)
+
+    def penalty(self) -> Tensor:
+        return super().penalty() + self.gate_penalty * self.generator.penalty()
 
     @property
-    def title(self) -> str:
+    def _own_title(self) -> str:
         name = "Simple CNAPs" if isinstance(self.head, MahalanobisHead) else "CNAPs"
-        return f"{name} with TaskNorm" if self.statistics == "task" else name
+        return f"{name} with TaskNorm" if self.statistics is Statistics.TASK else name
 
-    @property
-    def fixed_way(self) -> int | None:
-        return self.head.fixed_way
-
-    def create_weights(self, rng: np.random.Generator) -> None:
+    def _create_adapters(self, rng: np.random.Generator) -> None:
         for weight in self.backbone.weights:
             weight.trainable = False
         self.encoder = SetEncoder(self.encoder_width, self.preprocessing.image_size)
         self.encoder.create_weights(1, rng)
         self.generator = FilmGenerator(self.backbone.stages(), self.encoder_width, rng)
-        self.head.create_weights(self.feature_size, rng)
-        if self.statistics == "task":
+        if self.statistics is Statistics.TASK:
             norms = [*self.encoder.batch_norms(), *self.backbone.batch_norms()]
             self.shares = _SupportShares([norm.name for norm in norms])
 
-    def adapt(self, images: Tensor, labels: Tensor, training: bool = False) -> Adapted:
-        rows = self._rows(images, training)
-        features, moments = self._embed_support(images, rows, training)
-        return Adapted(rows, moments, self.head.adapt(features, labels))
-
-    def classify(self, state: Adapted, images: Tensor, training: bool = False) -> Tensor:
-        features = self.embedder.with_moments(images, state.rows, state.moments, training)
-        return self.head.classify(state.head, features)
-
-    def objective(self, data: Episode) -> Objective:
-        rows = self._rows(data.support_images, True)
-        support, moments = self._embed_support(data.support_images, rows, True)
-        taped = ops.shape(support)[0]
-        query = self.embedder.with_moments(data.query_images, rows, moments, True, taped)
-        logits, extra_loss = self.head.training_logits(support, query, data)
-        return classification_objective(logits, data.query_labels)._replace(extra_loss=extra_loss)
-
-    def penalty(self) -> Tensor:
-        return super().penalty() + self.gate_penalty * self.generator.penalty()
-
-    def baseline(self) -> MetricLearner:
-        return MetricLearner(self.head.untrained())
-
-    def _rows(self, images: Tensor, training: bool) -> Rows:
-        """The backbone's scales and offsets for a support set."""
-        one, count = ops.ones([1]), ops.cast(ops.shape(images)[0], "float32")
-
-        def normalising(films: dict[str, Modulation]) -> Rows:
-            return self.shares.joined(films, count) if self.statistics == "task" else films
-
-        # The encoder sees only the support set, so its own moments leak no query.
-        encoder = Embedder(self.encoder, self.preprocessing, self.embedder.execution)
-        own = normalising(self.encoder.modulations(one))
-        task = ops.mean(encoder.with_own_moments(images, own, training)[0], axis=0)
-        return normalising(self.generator.modulate(self.backbone.modulations(one), task))
-
-    def _embed_support(self, images: Tensor, rows: Rows, training: bool) -> tuple[Tensor, Moments]:
-        if self.statistics == "task":
-            return self.embedder.with_own_moments(images, rows, training)
-        moments = self.backbone.running_moments()
-        return self.embedder.with_moments(images, rows, moments, training), moments
+    def _with_shares(self, films: dict[str, Modulation], count: Tensor) -> dict[str, Modulation]:
+        return self.shares.joined(films, count) if self.statistics is Statistics.TASK else films

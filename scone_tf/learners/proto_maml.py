@@ -2,20 +2,23 @@
 
 from keras import ops
 
-from scone_tf.core import parts
 from scone_tf.core.episode import Tensor
 from scone_tf.heads.centroid import class_means
-from scone_tf.learners.maml import GradientLearner
+from scone_tf.layers.module import register
+from scone_tf.learners.maml import GradientLearner, LinearStart
 
 
-@parts.register
+class _PrototypeStart(LinearStart):
+    title = "Proto-MAML"
+
+    def adapt(self, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        means = class_means(features, labels)
+        return 2 * ops.transpose(means), -ops.sum(ops.square(means), axis=1)
+
+
+@register
 class ProtoMaml(GradientLearner):
     """Takes any way. With no inner steps, it classifies as Prototypical Networks do."""
 
-    @property
-    def title(self) -> str:
-        return "First-order Proto-MAML" if self.first_order else "Proto-MAML"
-
-    def first_head(self, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        means = class_means(features, labels)
-        return 2 * ops.transpose(means), -ops.sum(ops.square(means), axis=1)
+    def _new_head(self) -> LinearStart:
+        return _PrototypeStart()

@@ -1,24 +1,21 @@
 """SUR-pf (Dvornik et al., 2020): selection among one frozen network's variants for each source."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
-from scone_tf.core import parts
 from scone_tf.core.episode import Batch, Tensor
 from scone_tf.core.errors import check_integer
-from scone_tf.heads.centroid import CosineHead
 from scone_tf.heads.selection import SelectionHead
-from scone_tf.layers.context import INPUT, Modulation
-from scone_tf.layers.film import Film
-from scone_tf.layers.module import Module
-from scone_tf.learners.base import EpisodicLearner, Objective
+from scone_tf.layers.context import INPUT, EncoderState, Modulation
+from scone_tf.layers.module import Module, register
+from scone_tf.layers.normalization import Norm
+from scone_tf.learners.base import Objective
 from scone_tf.learners.classifier import SourceHeads
-from scone_tf.learners.conditioned import MOMENTUM
-from scone_tf.learners.metric import MetricLearner
+from scone_tf.learners.episodic import MOMENTUM, EpisodicLearner
 
 
 class _SourceMoments(Module):
@@ -30,7 +27,7 @@ class _SourceMoments(Module):
         self.variance = self.new_weight("variance", np.ones(shape), trainable=False)
 
 
-@parts.register
+@register
 class SurLearner(EpisodicLearner):
     """The extractors are the pre-trained network, and a variant of it for each training source.
 
@@ -42,34 +39,30 @@ class SurLearner(EpisodicLearner):
         class_counts: Each source's training classes. A run fills them in.
     """
 
-    statistics = "frozen"
-    title = "SUR-pf"
-
     def __init__(
         self, batch_size: int = 64, weight_decay: float = 0.0, class_counts: Sequence[int] = ()
     ) -> None:
-        super().__init__(weight_decay)
+        super().__init__(SelectionHead(1 + len(class_counts)), weight_decay=weight_decay)
         check_integer("batch_size", batch_size, 2)
         self.batch_size: int = batch_size
         self.class_counts = tuple(class_counts)
         for count in self.class_counts:
             check_integer("class_counts", count, 1, 100_000)
-        self.head = SelectionHead(1 + len(self.class_counts))
 
     @property
     def feature_size(self) -> int:
-        return self.head.extractors * self.embedder.feature_size
+        return (1 + len(self.class_counts)) * self.embedder.feature_size
 
     def for_sources(self, class_counts: Mapping[str, int]) -> "SurLearner":
-        return SurLearner(self.batch_size, self.weight_decay, list(class_counts.values()))
+        return type(self)(self.batch_size, self.weight_decay, list(class_counts.values()))
 
-    def create_weights(self, rng: np.random.Generator) -> None:
+    def _create_adapters(self, rng: np.random.Generator) -> None:
         for weight in self.backbone.weights:
             weight.trainable = False
         sources = len(self.class_counts)
         adapted = {film.name: film.channels for stage in self.backbone.stages() for film in stage}
         self.films = {
-            name: Film(f"sources.{name}", channels)
+            name: Norm(f"sources.{name}", channels)
             for name, channels in {INPUT: 3, **adapted}.items()
         }
         for film in self.films.values():
@@ -81,6 +74,8 @@ class SurLearner(EpisodicLearner):
         self.classifiers = SourceHeads(self.class_counts, self.embedder.feature_size, rng)
 
     def calibrate(self, episodes: Iterable[Any]) -> None:
+        if any(each.mean.numpy().any() for each in self.moments.values()):
+            return  # A trained model keeps its own statistics.
         pretrained = self.backbone.running_variables()
         for table, start in zip(self.running_variables(), pretrained, strict=True):
             table.assign(np.broadcast_to(start.numpy(), table.shape))
@@ -90,7 +85,8 @@ class SurLearner(EpisodicLearner):
 
     def objective(self, data: Batch) -> Objective:
         source = ops.one_hot(data.source, len(self.class_counts), dtype="float32")
-        features, measured = self.embedder.with_own_moments(data.images, self._rows(source), True)
+        films = self._variant(self.backbone.modulations(ops.ones([1])), source)
+        features, measured = self.embedder(EncoderState(films, {}, {}), data.images, True)
         step = (1 - MOMENTUM) * source[:, None]
         flat = [value for name in self.moments for value in measured[name]]
         values = tuple(
@@ -100,36 +96,22 @@ class SurLearner(EpisodicLearner):
         objective = self.classifiers.objective(features, data.labels, data.source)
         return objective._replace(running_values=values)
 
-    def adapt(self, images: Tensor, labels: Tensor, training: bool = False) -> Any:
-        return self.head.adapt(self.features(images), labels)
-
-    def classify(self, state: Any, images: Tensor, training: bool = False) -> Tensor:
-        return self.head.classify(state, self.features(images))
-
-    def baseline(self) -> MetricLearner:
-        return MetricLearner(CosineHead())
-
-    def feature_key(self, shots: np.ndarray) -> Hashable:
-        return ()
-
-    def features(self, images: Tensor, shots: Tensor = None) -> Tensor:
-        variants = [(ops.ones([1]), self.backbone.running_moments())]
+    def embed(self, encoder: EncoderState, images: Tensor, training: bool = False) -> Tensor:
+        """The features of the pre-trained network and of each variant, side by side."""
+        states = [encoder]
         for row, source in enumerate(np.eye(len(self.class_counts), dtype=np.float32)):
             moments = {
                 name: (each.mean.value[row], each.variance.value[row])
                 for name, each in self.moments.items()
             }
-            variants.append((self._rows(source), moments))
-        embedded = [self.embedder.with_moments(images, *variant, False) for variant in variants]
-        return ops.concatenate(embedded, axis=1)
+            films = self._variant(encoder.films, source)
+            states.append(EncoderState(films, moments, encoder.weights))
+        return ops.concatenate([self.embedder(state, images)[0] for state in states], axis=1)
 
-    def classify_features(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
-        return self.head.classify(self.head.adapt(support, labels), query)
-
-    def _rows(self, source: Tensor) -> dict[str, Modulation]:
-        """Every layer's scale and offset for a one-hot `source` [sources]."""
-        rows = self.backbone.modulations(ops.ones([1]))
+    def _variant(self, films: dict[str, Modulation], source: Tensor) -> dict[str, Modulation]:
+        """Follows the pre-trained `films` by those of a one-hot `source` [sources]."""
+        films = dict(films)
         for name, film in self.films.items():
             own = film.mix(source)
-            rows[name] = own if name == INPUT else rows[name].followed_by(*own)
-        return rows
+            films[name] = own if name == INPUT else films[name].followed_by(own.gamma, own.beta)
+        return films

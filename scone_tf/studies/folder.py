@@ -11,7 +11,7 @@ from scone_tf.storage.run_dir import STUDY_RESULTS, STUDY_RUNS, Manifest, RunDir
 from scone_tf.studies.definition import Study
 from scone_tf.studies.plan import Plan, Run
 from scone_tf.system import files
-from scone_tf.training.resuming import check_continues
+from scone_tf.training.resuming import CODE_OF, check_continues
 from scone_tf.training.run import Configured
 
 
@@ -104,15 +104,29 @@ class StudyFolder:
         portable = dataclasses.replace(arguments, configs=[Path(c).name for c in arguments.configs])
         if self.has_model(run):
             kept.parent.mkdir(exist_ok=True)
-            write_results(kept, read_results(self.run_dir(run).results), flags=portable.flags())
+            rows, code = read_results(self.run_dir(run).results), self._code(run, parents)
+            write_results(kept, rows, flags=portable.flags(), **({"code": code} if code else {}))
         elif not kept.exists() or self.run_dir(run).read_manifest():
             return None
-        elif files.read_versioned(kept, FORMAT).get("flags") != portable.flags():
-            raise InputError(
-                f"{kept} comes from other bindings. Give the same ones, or choose a new --output."
-            )
+        else:
+            stored = files.read_versioned(kept, FORMAT)
+            if stored.get("flags") != portable.flags():
+                raise InputError(
+                    f"{kept} comes from other bindings. Give the same ones, or choose a new "
+                    "--output."
+                )
+            if "code" in stored and stored["code"] != self._code(run, parents):
+                raise InputError(
+                    f"{kept} comes from code that has since been edited. Undo the edit, delete "
+                    "that file, or choose a new --output."
+                )
         self._rows[run.name] = read_results(kept)
         return self._rows[run.name]
+
+    def _code(self, run: Run, parents: Mapping[str, Run]) -> dict[str, str]:
+        """The fingerprints of the run's parts that are not ours."""
+        settings = self.arguments(run, parents).load().settings
+        return {name: value for name, value in settings.items() if name.startswith(CODE_OF)}
 
     def chosen_rows(self) -> list[Row]:
         """The results of the shown methods, as far as they are chosen and finished."""

@@ -14,6 +14,9 @@ from scone_tf.core.errors import InputError, WorkerLost
 from scone_tf.system import console, interrupts
 
 Main = Callable[[flags.FlagValues, list[str]], None]
+_NAMING_DATA = (
+    "support", "query", "classifier", "sources", "train_sources", "valid_sources", "test_sources",
+)  # fmt: skip
 
 
 def define_records_flag(values: flags.FlagValues) -> None:
@@ -46,6 +49,16 @@ def refuse_arguments(arguments: Sequence[str]) -> None:
         raise InputError(f"Unexpected argument {arguments[0]!r}. Write flags as --name=value.")
 
 
+def _refuse_repeats(values: flags.FlagValues) -> None:
+    """Of a repeated flag only the last counts, which for these would silently drop data."""
+    for name in _NAMING_DATA:
+        if name not in values or isinstance(values[name], flags.MultiFlag):
+            continue
+        if values[name].present > 1:
+            how = ", with commas between the names" if name.endswith("sources") else ""
+            raise InputError(f"--{name} is given more than once. Give it once{how}.")
+
+
 def _help(usage: str, values: flags.FlagValues) -> str:
     lines = [usage.strip(), "", "Flags:"]
     for name in values:
@@ -74,7 +87,9 @@ def run(
             if {"-h", "--help", "--helpfull", "--helpshort"} & set(argv):
                 print(_help(usage, values))
             else:
-                main(values, values(["", *argv])[1:])
+                arguments = values(["", *argv])[1:]
+                _refuse_repeats(values)
+                main(values, arguments)
             sys.stdout.flush()
     except flags.Error as error:
         console.log.error("Error: %s\nRun with --help to see the flags.", error)

@@ -10,7 +10,7 @@ import tensorflow as tf
 from scone_tf.core.episode import Episode, Tensor
 from scone_tf.core.errors import InputError, check_choice, check_integer, check_number
 from scone_tf.heads.base import cross_entropy, shots_of
-from scone_tf.learners.base import EpisodicLearner
+from scone_tf.learners.episodic import EpisodicLearner
 from scone_tf.training.optimizer import set_local
 from scone_tf.training.schemes import SCHEMES, importance_weight
 from scone_tf.training.shape_model import ShapeModel

@@ -8,12 +8,13 @@ from scone_tf.core.episode import Episode
 from scone_tf.core.errors import InputError
 from scone_tf.data import pipeline
 from scone_tf.data.examples import iterate
-from scone_tf.layers import module
-from scone_tf.learners.base import EpisodicLearner
+from scone_tf.learners import transfer
+from scone_tf.learners.episodic import EpisodicLearner
+from scone_tf.learners.metric import baseline
 from scone_tf.storage import model_store
-from scone_tf.storage.model_store import Model
 from scone_tf.system import console
 from scone_tf.system.console import log
+from scone_tf.training import choices
 from scone_tf.training.difficulty import Weighting
 from scone_tf.training.memory import fit_to_memory
 from scone_tf.training.monitor import film_drift
@@ -35,19 +36,21 @@ def load_judge(stages: Stages) -> EpisodicLearner | None:
             "Leave `frozen_model` out."
         )
     with stages.replicas.scope():
-        judge = model_store.load(sampling.frozen_model).learner
+        judge = model_store.load(sampling.frozen_model)
     sizes = judge.preprocessing.image_size, stages.reader.preprocessing.image_size
     if sizes[0] != sizes[1]:
         raise InputError(
             f"`frozen_model` takes images of {sizes[0]} px, but this run's have {sizes[1]}. Use a "
             "model that was trained with the same recipe."
         )
-    judge.check_way(recipe.train_config.way, "Use another `frozen_model`.")
+    judge.head.check_way(recipe.train_config.way, "Use another `frozen_model`.")
     judge.set_execution(recipe.hardware.execution(judge.embedder, stages.replicas))
     return judge
 
 
-def finetune(stages: Stages, start: Model, judge: EpisodicLearner | None) -> Model:
+def finetune(
+    stages: Stages, start: EpisodicLearner, judge: EpisodicLearner | None
+) -> EpisodicLearner:
     recipe, data = stages.recipe, stages.data
     learner = _attached_learner(stages, start)
     validation = Validation(
@@ -58,29 +61,44 @@ def finetune(stages: Stages, start: Model, judge: EpisodicLearner | None) -> Mod
     if recipe.finetuning.steps:
         step, curve = _train(stages, learner, validation, judge)
     known = curve.get(step)
-    if count := learner.fitting_episodes:
+    if count := learner.head.fitting_episodes:
         episodes = data.episodes(stages.reader)(pipeline.counter(0, count))
-        learner.finish(_shown(episodes, "Training classes", count))
+        choices.fit_head(learner, _shown(episodes, "Training classes", count))
         known = None
 
-    training = _describe_training(stages) | {"valid_accuracy": validation.tune(known)}
+    training = _describe_training(stages)
+    training["valid_accuracy"] = choices.choose_best(learner, validation.accuracy, known)
     if data.valid_tasks_like_test:
         training["valid_accuracy_like_test"] = validation.accuracy(data.valid_tasks_like_test)
     training["valid_curve"] = [[at, round(value, 4)] for at, value in sorted(curve.items())]
     training["tracking"] = validation.tracking(curve)
-    origin = stages.trained(Model(learner, start.origin), "finetune", step).origin
-    fits = origin.running_statistics and learner.needs_running_statistics
-    return Model(learner, dataclasses.replace(origin, running_statistics=fits, training=training))
+    stages.record_training(learner, "finetune", step)
+    fits = learner.origin.running_statistics and learner.statistics.needs_running
+    learner.origin = dataclasses.replace(learner.origin, running_statistics=fits, training=training)
+    return learner
 
 
-def _attached_learner(stages: Stages, start: Model) -> EpisodicLearner:
-    """The recipe's learner, on a copy of a model's backbone."""
-    recipe, source = stages.recipe, start.learner
+def without_training(stages: Stages, start: EpisodicLearner) -> EpisodicLearner:
+    """The recipe's learner on the weights of `start`, or `start` itself if that is the same."""
+    recipe = stages.recipe
+    is_its_baseline = parts.describe(start) == parts.describe(baseline(recipe.learner))
+    if is_its_baseline and transfer.is_same_method(start, recipe.learner):
+        return start
+    with stages.replicas.scope():
+        learner = transfer.untrained_on(start, recipe.learner)
+    learner.set_execution(recipe.hardware.execution(learner.embedder, stages.replicas))
+    learner.origin = dataclasses.replace(
+        start.origin, name=stages.run_dir.name, stage="finetune", step=0
+    )
+    return learner
+
+
+def _attached_learner(stages: Stages, start: EpisodicLearner) -> EpisodicLearner:
+    """The recipe's learner, on a copy of a model's weights."""
+    recipe = stages.recipe
     learner = recipe.learner.for_sources(stages.data.class_counts())
     with stages.replicas.scope():
-        learner.attach(parts.copy(source.backbone), source.preprocessing, recipe.seed)
-    weights = module.snapshot(module.named_weights(source.backbone))
-    learner.backbone.start_from(weights, start.origin.name)
+        transfer.transfer(start, learner, seed=recipe.seed)
     if recipe.finetuning.steps and not learner.batch_size:
         fit_to_memory(learner, recipe.hardware, stages.replicas, stages.data.largest_episode())
     else:
@@ -110,7 +128,7 @@ def _train(
 
     trainer = stages.trainer(
         stages.run_dir.finetune,
-        Step(learner, replicas, stage.film_rate_multiplier, weighting),
+        Step(learner, replicas, stage.film_rate_multiplier, weighting, stage),
         validation,
         curve_smoothing=stage.curve_smoothing,
         probe=lambda: drift() | (weighting.estimates() if weighting else {}),

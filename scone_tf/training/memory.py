@@ -7,9 +7,9 @@ import tensorflow as tf
 
 from scone_tf.core.episode import Episode
 from scone_tf.core.errors import InputError
-from scone_tf.devices.hardware import Hardware
+from scone_tf.devices.hardware import Hardware, floor_power_of_two
 from scone_tf.devices.replicas import Replicas
-from scone_tf.learners.base import EpisodicLearner
+from scone_tf.learners.episodic import EpisodicLearner
 from scone_tf.system.console import log
 
 
@@ -48,7 +48,9 @@ def fit_to_memory(
     images = largest[1] + largest[2]
     execution = hardware.execution(learner.embedder, replicas, images)
     learner.set_execution(execution)
-    while replicas.on_gpu if trial is None else trial:
+    if trial is None:
+        trial = replicas.on_gpu
+    while trial:
         try:
             _try_gradients(learner, blank_episode(*largest, learner.preprocessing.image_size))
             break
@@ -59,7 +61,7 @@ def fit_to_memory(
                     f"The largest episode ({images} images) does not fit the device. Lower "
                     "`EpisodeConfig.max_support` or `image_size`, or use frozen statistics."
                 ) from None
-            chunk = min(execution.chunk_size, 1 << taped.bit_length() - 1)
+            chunk = min(execution.chunk_size, floor_power_of_two(taped))
             execution = dataclasses.replace(execution, taped_images=taped, chunk_size=chunk)
             learner.set_execution(execution)
     beyond = f"; beyond {execution.taped_images}, activations are recomputed to save memory"

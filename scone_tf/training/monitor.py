@@ -148,6 +148,8 @@ def episode_picture(
 
 def film_drift(backbone: Backbone) -> Callable[[], dict[str, float]]:
     """A probe of how far the FiLM rows are from where they are now, over all layers."""
+    if not backbone.films():
+        return dict
 
     def rows() -> np.ndarray:
         return np.concatenate([table.numpy() for table in backbone.film_tables()], axis=1)

@@ -1,8 +1,11 @@
 """Everything that defines a run, as plain data. Gin fills these in."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+import keras
 
 from scone_tf.backbones.base import Backbone
 from scone_tf.core.errors import InputError, check_choice, check_integer, check_number
@@ -10,9 +13,10 @@ from scone_tf.core.preprocessing import Preprocessing
 from scone_tf.data.augmentation import Augmentation
 from scone_tf.data.episode_config import EpisodeConfig
 from scone_tf.devices.hardware import Hardware
-from scone_tf.learners.base import EpisodicLearner
 from scone_tf.learners.classifier import Classifier
+from scone_tf.learners.episodic import EpisodicLearner
 from scone_tf.training.difficulty import DifficultySampling
+from scone_tf.training.optimizer import keras_optimizer
 
 _WEIGHTED_EPISODES = 4
 
@@ -28,23 +32,60 @@ def _check_types(owner: Any, **types: Any) -> None:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Stage:
-    """Adam, with a rate that is multiplied by `decay_rate` every `decay_every` steps."""
+    """The optimiser and its schedule.
+
+    Attributes:
+        optimizer: The name of a Keras optimiser, such as 'SGD' or 'AdamW'. The default is
+            TensorFlow's fused Adam, as Meta-Dataset uses it.
+        optimizer_options: That optimiser's arguments, such as {'momentum': 0.9}.
+        clip_norm: Gradients are scaled down to this length, all taken as one vector.
+        schedule: With 'steps', the rate is multiplied by `decay_rate` every `decay_every` steps.
+            With 'cosine', it falls from the end of the warm-up to 0 at `cosine_steps`.
+        warmup_steps: The rate rises in a straight line over so many steps.
+        cosine_steps: The default is `steps`. Set it if you may later add steps.
+    """
 
     steps: int
     learning_rate: float = 1e-3
     decay_rate: float = 1.0
     decay_every: int = 1000
     augmentation: Augmentation | None = None
+    optimizer: str | None = None
+    optimizer_options: Mapping[str, Any] | None = None
+    clip_norm: float | None = None
+    schedule: str = "steps"
+    warmup_steps: int = 0
+    cosine_steps: int | None = None
 
     def __post_init__(self) -> None:
         check_integer("steps", self.steps, 0)
         check_number("learning_rate", self.learning_rate)
         check_number("decay_rate", self.decay_rate, 0, 1)
         check_integer("decay_every", self.decay_every)
+        check_choice("schedule", self.schedule, ("steps", "cosine"))
+        check_integer("warmup_steps", self.warmup_steps, 0)
+        if self.clip_norm is not None:
+            check_number("clip_norm", self.clip_norm, 1e-12)
+        if self.cosine_steps is not None:
+            check_integer("cosine_steps", self.cosine_steps, self.warmup_steps + 1)
         _check_types(self, augmentation=Augmentation | None)
+        self.new_optimizer()
+
+    def new_optimizer(self) -> keras.optimizers.Optimizer | None:
+        return keras_optimizer(self.optimizer, self.optimizer_options)
+
+    @property
+    def cosine_length(self) -> int:
+        return self.cosine_steps or self.steps
 
     def rate(self, step: int) -> float:
-        return self.learning_rate * self.decay_rate ** (step // self.decay_every)
+        """The learning rate of the update that follows `step` earlier ones."""
+        if step < self.warmup_steps:
+            return self.learning_rate * (step + 1) / self.warmup_steps
+        if self.schedule == "steps":
+            return self.learning_rate * self.decay_rate ** (step // self.decay_every)
+        progress = (step - self.warmup_steps) / max(self.cosine_length - self.warmup_steps, 1)
+        return self.learning_rate * (1 + math.cos(math.pi * min(progress, 1))) / 2
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -99,8 +140,8 @@ class Finetuning(Stage):
         _check_types(self, sampling=DifficultySampling | None)
 
     def per_update(self, replicas: int) -> int:
-        least = _WEIGHTED_EPISODES if self.sampling else 1
-        return self.episodes_per_update or -(-least // replicas) * replicas
+        minimum = _WEIGHTED_EPISODES if self.sampling else 1
+        return self.episodes_per_update or math.ceil(minimum / replicas) * replicas
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -168,7 +209,7 @@ class Recipe:
         check_choice("test_pretrained", self.test_pretrained, (True, False))
         check_choice("validate_like_test", self.validate_like_test, (True, False))
         for config in (self.train_config, self.valid_config, self.test_config):
-            self.learner.check_way(
+            self.learner.head.check_way(
                 config.way,
                 "Bind `EpisodeConfig.way` to match the learner's `way`, or use a learner that "
                 "takes any, such as Proto-MAML.",
@@ -192,4 +233,4 @@ class Recipe:
     @property
     def adapts(self) -> bool:
         """Whether the learner changes the pre-trained model at all."""
-        return bool(self.finetuning.steps or self.learner.fitting_episodes)
+        return bool(self.finetuning.steps or self.learner.head.fitting_episodes)

@@ -5,6 +5,7 @@ from pathlib import Path
 from scone_tf.core.errors import InputError
 from scone_tf.storage.run_dir import STAGES, Manifest
 
+CODE_OF = "the code of "  # With a class name, the setting that holds its fingerprint.
 _STEPS = {"pretrain_steps", "finetune_steps", "Pretraining.steps", "Finetuning.steps"}
 # These trade speed for memory, and a run that ran out of memory must be able to change them.
 _FREE = {f"Hardware.{name}" for name in ("memory_gib", "chunk_size", "image_cache_gib", "xla")}
@@ -15,7 +16,9 @@ def check_continues(folder: Path, old: Manifest, new: Manifest, flag: str = "--r
     # A name on one side only belongs to a part that differs, or to another release's defaults.
     names = sorted(old.settings.keys() & new.settings.keys() - _STEPS - _FREE)
     changes = [
-        f"{name}: {old.settings[name]} -> {new.settings[name]}"
+        f"{name} has been edited"
+        if name.startswith(CODE_OF)
+        else f"{name}: {old.settings[name]} -> {new.settings[name]}"
         for name in names
         if old.settings[name] != new.settings[name]
     ]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from scone_tf.core import parts
 from scone_tf.core.errors import InputError
+from scone_tf.core.origin import Origin
 from scone_tf.data import glyphs, pipeline
 from scone_tf.data.spec import SPEC_FILE
 from scone_tf.data.store import ClassStore
@@ -16,9 +17,10 @@ from scone_tf.devices.replicas import Replicas
 from scone_tf.evaluation import testing
 from scone_tf.evaluation.results import Row, read_results, write_results
 from scone_tf.evaluation.scoring import Evaluator
-from scone_tf.layers import module
+from scone_tf.learners import transfer
+from scone_tf.learners.episodic import EpisodicLearner
+from scone_tf.learners.metric import baseline
 from scone_tf.storage import model_store
-from scone_tf.storage.model_store import Model, Origin
 from scone_tf.storage.run_dir import Manifest, RunDir
 from scone_tf.system import files
 from scone_tf.system.console import log
@@ -34,13 +36,14 @@ class Configured:
     """A recipe, with its operative configuration as gin text and as name -> value.
 
     Attributes:
-        void: What the user has bound, but that this recipe's parts do not read.
+        settings: Also holds a fingerprint of the code of each part that is not ours.
+        unused_bindings: What the user has bound, but that this recipe's parts do not read.
     """
 
     recipe: Recipe
     text: str
     settings: Mapping[str, str]
-    void: Sequence[str] = ()
+    unused_bindings: Sequence[str] = ()
 
 
 def run(
@@ -59,7 +62,7 @@ def run(
             log.info("The run in %s has finished.", folder)
             return read_results(run_dir.results)
     _check_divisions(recipe, replicas.count)
-    for name in configured.void:
+    for name in configured.unused_bindings:
         log.warning("`%s` has no effect on this method.", name)
 
     with run_dir.claimed() if replicas.is_chief else contextlib.nullcontext():
@@ -67,14 +70,14 @@ def run(
         longer = old is not None and old.steps["pretrain"] < manifest.steps["pretrain"]
         pretrained = run_dir.pretrain.model.exists() and not longer
         model = _first_model(recipe, run_dir, replicas, pretrained)
-        estimates = not model.origin.running_statistics and recipe.learner.needs_running_statistics
+        estimates = not model.origin.running_statistics and recipe.learner.statistics.needs_running
         trains = recipe.adapts or estimates or not recipe.init_from
         data = RunData(recipe, records_root, trains, _generated(recipe, run_dir, replicas))
         manifest.sources = {name: store.spec.fingerprint() for name, store in data.stores.items()}
         if old:
             check_continues(folder, old, manifest)
         cache_bytes = int(recipe.hardware.image_cache_gib * hardware.GIB)
-        reader = pipeline.Reader(model.learner.preprocessing, cache_bytes)
+        reader = pipeline.Reader(model.preprocessing, cache_bytes)
         stages = Stages(recipe, configured.text, run_dir, data, reader, replicas, profile_steps)
         _check_datasets(stages)
         judge = finetuning.load_judge(stages)
@@ -89,22 +92,22 @@ def run(
 
         if not pretrained:
             if not recipe.init_from:
-                model = stages.pretrain(model)
+                stages.pretrain(model)
             elif estimates:
-                model = stages.estimate_statistics(model, recipe.pretraining.statistics_batches)
+                stages.estimate_statistics(model, recipe.pretraining.statistics_batches)
             if replicas.is_chief:
                 run_dir.pretrain.path.mkdir(exist_ok=True)
                 model_store.save(run_dir.pretrain.model, model)
-        models = [model]
         if recipe.adapts:
-            tuned = finetuning.finetune(stages, model, judge)
-            if replicas.is_chief:
-                run_dir.finetune.path.mkdir(exist_ok=True)
-                model_store.save(run_dir.finetune.model, tuned)
-            models = [model, tuned] if recipe.test_pretrained else [tuned]
-        elif recipe.method:
-            origin = dataclasses.replace(model.origin, training={"method": recipe.method})
-            models = [Model(model.learner, origin)]
+            final = finetuning.finetune(stages, model, judge)
+        else:
+            final = finetuning.without_training(stages, model)
+            if recipe.method:
+                final.origin = dataclasses.replace(final.origin, training={"method": recipe.method})
+        if final is not model and replicas.is_chief:
+            run_dir.finetune.path.mkdir(exist_ok=True)
+            model_store.save(run_dir.finetune.model, final)
+        models = [model, final] if recipe.adapts and recipe.test_pretrained else [final]
         rows = _test(stages, models)
         if replicas.is_chief:
             write_results(run_dir.results, rows)
@@ -137,7 +140,9 @@ def _generated(recipe: Recipe, run_dir: RunDir, replicas: Replicas) -> list[Clas
     return [ClassStore(folder)]
 
 
-def _first_model(recipe: Recipe, run_dir: RunDir, replicas: Replicas, pretrained: bool) -> Model:
+def _first_model(
+    recipe: Recipe, run_dir: RunDir, replicas: Replicas, pretrained: bool
+) -> EpisodicLearner:
     """The run's own pre-trained model, else the one to start from, else an untrained one."""
     with replicas.scope():
         if pretrained:
@@ -145,29 +150,30 @@ def _first_model(recipe: Recipe, run_dir: RunDir, replicas: Replicas, pretrained
         elif recipe.init_from:
             model = _adopt(recipe, model_store.load(recipe.init_from, stage="pretrain"))
         else:
-            learner = recipe.learner.baseline()
-            learner.attach(parts.copy(recipe.backbone), recipe.preprocessing, recipe.seed)
-            model = Model(learner, Origin(run_dir.name, step=0, seed=recipe.seed))
-    model.learner.set_execution(recipe.hardware.execution(model.learner.embedder, replicas))
+            model = baseline(recipe.learner)
+            model.attach(parts.copy(recipe.backbone), recipe.preprocessing, recipe.seed)
+            unknown_data = recipe.backbone.brings_weights
+            model.origin = Origin(run_dir.name, step=0, seed=recipe.seed, unknown_data=unknown_data)
+    model.set_execution(recipe.hardware.execution(model.embedder, replicas))
+    # A part that no file can hold must fail now, and not after hours of training.
+    parts.describe([model.backbone, recipe.learner])
     return model
 
 
-def _adopt(recipe: Recipe, source: Model) -> Model:
-    """Puts the recipe's head on another model's backbone."""
-    preprocessing = source.learner.preprocessing
+def _adopt(recipe: Recipe, source: EpisodicLearner) -> EpisodicLearner:
+    """Makes another model this run's starting point, with all of it that the recipe can use."""
+    preprocessing, conditioned = source.preprocessing, source.conditioning.rows > 1
     if recipe.init_image_size:
         preprocessing = dataclasses.replace(preprocessing, image_size=recipe.init_image_size)
-    conditioned = source.learner.film_rows > 1
-    learner = parts.copy(recipe.learner) if conditioned else recipe.learner.baseline()
-    learner.attach(parts.copy(source.learner.backbone), preprocessing, recipe.seed)
-    weights = module.snapshot(module.named_weights(source.learner.backbone))
-    learner.backbone.start_from(weights, recipe.init_from)
-    if conditioned and not source.origin.running_statistics and learner.needs_running_statistics:
-        raise InputError(
-            f"{recipe.init_from} was fine-tuned without running statistics. Start from its "
-            "pre-trained model, or set statistics = 'support'."
-        )
-    return Model(learner, dataclasses.replace(source.origin, stage="pretrain", training={}))
+    if conditioned:
+        transfer.check_fits(source, recipe.learner)
+    if source.origin.stage == "finetune" and transfer.is_same_method(source, recipe.learner):
+        learner = parts.copy(source)
+    else:
+        learner = parts.copy(recipe.learner) if conditioned else baseline(recipe.learner)
+    transfer.transfer(source, learner, preprocessing, recipe.seed)
+    learner.origin = dataclasses.replace(source.origin, stage="pretrain", training={})
+    return learner
 
 
 def _check_datasets(stages: Stages) -> None:
@@ -178,24 +184,23 @@ def _check_datasets(stages: Stages) -> None:
         stages.data.training_batches(stages.reader, stages.replicas.count)(pipeline.counter(0, 1))
 
 
-def _introduce(stages: Stages, model: Model) -> None:
-    learner = model.learner
+def _introduce(stages: Stages, learner: EpisodicLearner) -> None:
     precision = learner.embedder.execution.precision
     log.info("Device: %s. Precision: %s.", hardware.describe(stages.replicas), precision)
     log.info(
         "%s at %d px%s, with %s statistics.",
-        type(learner.backbone).__name__,
+        learner.backbone.title,
         learner.preprocessing.image_size,
         f" from {stages.recipe.init_from}" if stages.recipe.init_from else "",
         stages.recipe.learner.statistics,
     )
     stages.data.log_summary()
     if stages.recipe.init_from:
-        testing.warn_of_overlap(model.origin, stages.data.test_tasks)
+        testing.warn_of_overlap(learner.origin, stages.data.test_tasks)
     log.info("Watch it with: tensorboard --logdir %s", shlex.quote(str(stages.run_dir.path)))
 
 
-def _test(stages: Stages, models: list[Model]) -> list[Row]:
+def _test(stages: Stages, models: list[EpisodicLearner]) -> list[Row]:
     """Tests each model on the same episodes, reusing the rows that an earlier attempt finished."""
     run_dir, rows = stages.run_dir, []
     paths = (run_dir.unfinished_results, run_dir.results)
@@ -203,11 +208,13 @@ def _test(stages: Stages, models: list[Model]) -> list[Row]:
     stages.replicas.sum_over_workers()
     log.info("Testing.")
     for model in models:
-        evaluator = Evaluator(model.learner, stages.reader, stages.replicas)
+        evaluator = Evaluator(model, stages.reader, stages.replicas)
         for task in stages.data.test_tasks:
             description = testing.describe_test(model, task)
             known = next((row for row in earlier if description.items() <= row.items()), None)
-            rows.append(known or testing.run_test(evaluator, task, description))
+            rows.append(
+                known or testing.result_row(task, description, evaluator.finite_scores(task))
+            )
             if stages.replicas.is_chief and not known:
                 earlier.append(rows[-1])
                 write_results(run_dir.unfinished_results, earlier)

@@ -13,7 +13,8 @@ from scone_tf.data import pipeline
 from scone_tf.data.augmentation import Augmentation
 from scone_tf.data.sampling import BatchSampler, EpisodeSampler
 from scone_tf.data.store import ClassStore, list_sources, open_sources
-from scone_tf.evaluation.testing import log_sampling, make_tasks
+from scone_tf.evaluation.task import make_tasks
+from scone_tf.evaluation.testing import log_sampling
 from scone_tf.training.recipe import Recipe
 
 Data = Callable[[tf.data.Dataset], tf.data.Dataset]

@@ -13,7 +13,7 @@ from scone_tf.data.examples import iterate
 from scone_tf.devices.replicas import Replicas
 from scone_tf.learners.base import Learner
 from scone_tf.learners.classifier import Classifier
-from scone_tf.storage.model_store import Model
+from scone_tf.learners.episodic import EpisodicLearner
 from scone_tf.storage.run_dir import RunDir, StageDir
 from scone_tf.system import console
 from scone_tf.training.checkpoints import Checkpoints
@@ -37,29 +37,32 @@ class Stages:
     replicas: Replicas
     profile_steps: int = 0
 
-    def pretrain(self, model: Model) -> Model:
+    def pretrain(self, learner: EpisodicLearner) -> None:
         """Trains the backbone of an unconditioned model as a classifier, to the last step."""
         recipe, stage = self.recipe, self.recipe.pretraining
-        classifier = self._classifier(model.learner)
+        classifier = self._classifier(learner)
         if stage.steps:
             with self.replicas.scope():
                 classifier.create_heads(list(self.data.class_counts().values()), recipe.seed)
             self.trainer(
                 self.run_dir.pretrain,
-                Step(classifier, self.replicas),
-                Validation(model.learner, self.reader, self.replicas, self.data.valid_tasks),
+                Step(classifier, self.replicas, stage=stage),
+                Validation(learner, self.reader, self.replicas, self.data.valid_tasks),
                 curve_smoothing=None,
                 title="Pre-training",
                 stage=stage,
                 data=self.data.training_batches(self.reader, self.replicas.count),
                 per_update=self.replicas.count,
             ).run()
-        model = self.trained(model, "pretrain", stage.steps) if stage.steps else model
-        return self.estimate_statistics(model, min(stage.statistics_batches, max(stage.steps, 4)))
+            self.record_training(learner, "pretrain", stage.steps)
+        # A Keras model may come with statistics, and then no step has outdated them.
+        has_statistics = any(norm.mean.numpy().any() for norm in learner.backbone.batch_norms())
+        if stage.steps or not has_statistics:
+            self.estimate_statistics(learner, min(stage.statistics_batches, max(stage.steps, 4)))
 
-    def estimate_statistics(self, model: Model, batches: int) -> Model:
+    def estimate_statistics(self, learner: EpisodicLearner, batches: int) -> None:
         """Replaces running statistics, which lag behind the weights, with averages over batches."""
-        classifier = self._classifier(model.learner)
+        classifier = self._classifier(learner)
         if variables := classifier.running_variables():
             dataset = self.data.statistics_batches(self.reader)(pipeline.counter(0, batches))
             signature = [dataset.element_spec.images]
@@ -71,7 +74,7 @@ class Stages:
                     bar.update()
             for variable, values in zip(variables, zip(*measured, strict=True), strict=True):
                 variable.assign(np.mean(values, axis=0))
-        return Model(model.learner, dataclasses.replace(model.origin, running_statistics=True))
+        learner.origin = dataclasses.replace(learner.origin, running_statistics=True)
 
     def _classifier(self, learner: Learner) -> Classifier:
         """A classifier on the very backbone of `learner`, which so can validate it."""
@@ -81,15 +84,15 @@ class Stages:
         classifier.set_execution(dataclasses.replace(learner.embedder.execution, pad=False))
         return classifier
 
-    def trained(self, model: Model, stage: str, step: int) -> Model:
-        seen = dict(model.origin.trained_on)
+    def record_training(self, learner: EpisodicLearner, stage: str, step: int) -> None:
+        seen = dict(learner.origin.trained_on)
         for source, names in self.data.training_classes().items():
             seen[source] = list(dict.fromkeys([*seen.get(source, ()), *names]))
-        origin = dataclasses.replace(
-            model.origin, name=self.run_dir.name, stage=stage, step=step, seed=self.recipe.seed,
-            trained_on=seen,
+        inverted = [store.name for store in self.data.train_stores if store.holds_inverted_pixels()]
+        learner.origin = dataclasses.replace(
+            learner.origin, name=self.run_dir.name, stage=stage, step=step, seed=self.recipe.seed,
+            trained_on=seen, inverted=sorted({*learner.origin.inverted, *inverted}),
         )  # fmt: skip
-        return Model(model.learner, origin)
 
     def trainer(
         self,

@@ -7,10 +7,11 @@ import tensorflow as tf
 
 from scone_tf.core.episode import Tensor
 from scone_tf.devices.replicas import Replicas
-from scone_tf.layers.module import named_weights
+from scone_tf.layers.module import named_weights, sublayers
 from scone_tf.learners.base import Learner
 from scone_tf.training.difficulty import Weighting
-from scone_tf.training.optimizer import Adam, LossScale, set_local
+from scone_tf.training.optimizer import Adam, KerasOptimizers, LossScale, set_local
+from scone_tf.training.recipe import Stage
 
 
 class _Sums(NamedTuple):
@@ -49,6 +50,9 @@ def _count_images(data: Any) -> Tensor:
 class Step:
     """Owns the optimiser and the traced functions. Each is traced once, whatever the episodes.
 
+    Args:
+        stage: Chooses the optimiser and the clipping. The default is Adam, and none.
+
     Attributes:
         variables: All that a checkpoint must hold, by name.
         skipped: Counts the updates that were left out for a non-finite loss or gradient.
@@ -61,20 +65,28 @@ class Step:
         replicas: Replicas,
         film_rate_multiplier: float = 1,
         weighting: Weighting | None = None,
+        stage: Stage | None = None,
     ) -> None:
         self._learner, self._replicas, self._weighting = learner, replicas, weighting
         self._weights = learner.trainable_weights
+        self._clip_norm = stage.clip_norm if stage else None
         rates = {table.path: film_rate_multiplier for table in learner.backbone.film_tables()}
-        rates |= learner.rate_multipliers()
+        for layer in sublayers(learner):
+            if (multiplier := getattr(layer, "rate_multiplier", 1)) != 1:
+                rates |= {weight.path: multiplier for weight in layer.weights}
         multipliers = [rates.get(weight.path, 1.0) for weight in self._weights]
         with replicas.scope():
-            self._adam = Adam(self._weights, multipliers)
+            self._optimizer = (
+                KerasOptimizers(stage.new_optimizer, self._weights, multipliers)
+                if stage and stage.optimizer
+                else Adam(self._weights, multipliers)
+            )
             self._loss_scale = LossScale(learner.embedder.execution.precision == "mixed_float16")
             self.skipped = tf.Variable(0, dtype=tf.int64, trainable=False)
             self.skipped_in_a_row = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.variables = {
             **named_weights(learner),
-            **self._adam.variables,
+            **self._optimizer.variables,
             **self._loss_scale.variables,
             **(weighting.variables if weighting else {}),
             "skipped/total": self.skipped,
@@ -163,7 +175,9 @@ class Step:
         # Adam squares gradients, so their squares must be finite too.
         checked = [sums.loss, *map(tf.nn.l2_loss, gradients + sums.running_values)]
         finite = tf.reduce_all(tf.math.is_finite(tf.stack(checked)))
-        self._adam.apply(gradients, rate, finite)
+        if self._clip_norm:
+            gradients, _ = tf.clip_by_global_norm(gradients, self._clip_norm)
+        self._optimizer.apply(gradients, rate, finite)
         self._loss_scale.update(finite)
         for variable, total in zip(
             self._learner.running_variables(), sums.running_values, strict=True

@@ -9,9 +9,8 @@ from scone_tf.data.pipeline import Reader
 from scone_tf.devices.replicas import Replicas
 from scone_tf.evaluation.scoring import Evaluator
 from scone_tf.evaluation.task import Task
-from scone_tf.learners.base import EpisodicLearner
+from scone_tf.learners.episodic import EpisodicLearner
 from scone_tf.storage.run_dir import StageDir
-from scone_tf.system.console import log
 
 _TRACKED = 50
 
@@ -27,7 +26,7 @@ class Validation:
         tasks: Sequence[Task],
         folder: StageDir | None = None,
     ) -> None:
-        self._learner, self._tasks = learner, tasks
+        self._tasks = tasks
         self._folder = folder if replicas.is_chief else None
         self._evaluator = Evaluator(learner, reader, replicas)
 
@@ -43,26 +42,6 @@ class Validation:
         """Averaged over the tasks; by default its own."""
         scores = map(self._evaluator.finite_scores, tasks or self._tasks)
         return float(np.mean([each.accuracies.mean() for each in scores]))
-
-    def tune(self, known: float | None) -> float:
-        """Adopts the best of the learner's evaluation choices, and returns its accuracy.
-
-        Args:
-            known: The accuracy as the learner is now, if it has been measured.
-        """
-        learner = self._learner
-        current, scored = learner.evaluation_settings(), []
-        for settings in learner.evaluation_choices():
-            learner.choose(settings)
-            score = known if known is not None and settings == current else self.accuracy()
-            listed = ", ".join(f"{name} {value}" for name, value in settings.items())
-            log.info("Validation with %s: %.2f", listed, score)
-            scored.append((score, settings))
-        if not scored:
-            return self.accuracy() if known is None else known
-        score, settings = max(scored, key=lambda pair: pair[0])
-        learner.choose(settings)
-        return score
 
     def tracking(self, steps: Iterable[int]) -> dict[str, Any] | None:
         """Follows the episodes that the first validation after step 0 found easiest and hardest."""

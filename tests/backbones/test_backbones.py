@@ -5,7 +5,7 @@ from scone_tf.backbones.conv4 import Conv4
 from scone_tf.backbones.resnet import ResNet
 from scone_tf.core.errors import InputError
 from tests import oracles
-from tests.miniatures import arrays, distance, make_episode, make_learner
+from tests.miniatures import arrays, distance, features, make_episode, make_learner
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,7 @@ def test_features_match_the_plain_network(layout, size):
     plain = oracles.Network(
         weights, oracles.algorithm_1([2], 6, 0.5), oracles.running_moments(weights)
     )
-    assert distance([learner.features(images, np.array([2]))], [plain(images)]) < 1e-5
+    assert distance([features(learner, images, np.array([2]))], [plain(images)]) < 1e-5
 
 
 @pytest.mark.parametrize("statistics", ["frozen", "support", "batch"])

@@ -3,13 +3,14 @@
 import numpy as np
 from PIL import Image
 
+from scone_tf.core.origin import Origin
 from scone_tf.heads.centroid import EuclideanHead
 from scone_tf.heads.projection import ProjectedHead
 from scone_tf.heads.whitened import WhitenedHead
 from scone_tf.layers.conditioning import LogShotConditioning
 from scone_tf.learners.metric import MetricLearner
 from scone_tf.storage import model_store
-from tests.miniatures import attached, make_learner
+from tests.miniatures import attached, make_learner, with_origin
 
 SHOTS = {"blue sky": 7, "grün": 4, "red": 1}
 COLOURS = {"blue sky": (20, 60, 200), "grün": (30, 180, 40), "red": (200, 30, 30)}
@@ -49,6 +50,6 @@ def write_folders(root, renamed=()):
 
 
 def write_model(folder, name):
-    model = model_store.Model(LEARNERS[name](), model_store.Origin(name, "finetune"))
+    model = with_origin(LEARNERS[name](), Origin(name, "finetune"))
     model_store.save(folder / f"{name}.safetensors", model)
     return folder / f"{name}.safetensors"

@@ -8,6 +8,7 @@ from PIL import Image
 from scipy import special
 
 from scone_tf import FewShotClassifier, InputError
+from scone_tf.core.origin import Origin
 from scone_tf.heads.anil import AnilHead
 from scone_tf.heads.feat import FeatHead
 from scone_tf.inference.features import Featurizer
@@ -15,7 +16,7 @@ from scone_tf.inference.pixels import PixelReader
 from scone_tf.storage import model_store
 from scone_tf.system import tensor_file
 from tests.inference import samples
-from tests.miniatures import make_learner
+from tests.miniatures import make_learner, with_origin
 
 pytestmark = pytest.mark.slow
 QUERIES, ANSWERS = samples.pictures(dict.fromkeys(samples.SHOTS, 2), seed=1)
@@ -52,7 +53,7 @@ def test_paths_bytes_images_and_arrays_give_the_same_scores(public, folders):
 
 @pytest.mark.parametrize("name", ["scone", "moments", "recommended"])
 def test_scores_are_the_models_own_for_that_episode(models, name):
-    learner = model_store.load(str(models[name])).learner
+    learner = model_store.load(str(models[name]))
     images, names = samples.pictures({"blue sky": 5, "grün": 2, "red": 1})
     support, query = (
         np.stack([*map(PixelReader(learner.preprocessing), x)]) for x in (images, QUERIES)
@@ -96,7 +97,7 @@ def test_a_fresh_process_gives_the_same_scores_without_the_model(tmp_path, folde
 
 def test_other_files_are_refused(public, models, tmp_path):
     public.save(path := tmp_path / "saved")
-    arrays, description = tensor_file.read(path, "classifier", 1)
+    arrays, description = tensor_file.read(path, "classifier", 2)
     tensor_file.write(tmp_path / "newer", "classifier", 2, arrays, description | {"format": 2})
     path.write_bytes(path.read_bytes()[:-1] + b"!")
     cases = {path: "damaged", tmp_path / "newer": "Upgrade", models["scone"]: "holds a model"}
@@ -169,7 +170,7 @@ def test_parameters_follow_scikit_learn():
     "head", [FeatHead(), AnilHead(3), AnilHead(5)], ids=["feat", "anil", "anil5"]
 )
 def test_a_learned_head_labels_images_or_says_why_not(head, folders, tmp_path):
-    model = model_store.Model(make_learner(head=head), model_store.Origin("mine", "finetune"))
+    model = with_origin(make_learner(head=head), Origin("mine", "finetune"))
     model_store.save(tmp_path / "model", model)
     classifier = FewShotClassifier(tmp_path / "model")
     if head.fixed_way == 5:

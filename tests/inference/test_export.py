@@ -10,10 +10,11 @@ import tensorflow as tf
 from PIL import Image
 
 from scone_tf import FewShotClassifier, InputError, export, predict
+from scone_tf.core.origin import Origin
 from scone_tf.heads.mahalanobis import MahalanobisHead
 from scone_tf.storage import model_store
 from tests.inference import samples
-from tests.miniatures import assert_refused, call, make_learner
+from tests.miniatures import assert_refused, call, make_learner, with_origin
 
 # Prints the labels and probabilities of the files that it is given, where scone_tf cannot import.
 LITERT = """
@@ -83,7 +84,7 @@ def test_an_export_never_replaces_other_files(folders, tmp_path):
 
 @pytest.mark.slow
 def test_an_operator_that_litert_lacks_is_named(folders, tmp_path):
-    model = model_store.Model(make_learner(head=MahalanobisHead()), model_store.Origin("run"))
+    model = with_origin(make_learner(head=MahalanobisHead()), Origin("run"))
     model_store.save(tmp_path / "model", model)
     classifier = FewShotClassifier(tmp_path / "model").fit(folders / "support")
     with pytest.raises(InputError, match=r"no MatrixTriangularSolve\. Export a SavedModel"):

@@ -7,7 +7,7 @@ from scone_tf.heads.centroid import CosineHead
 from scone_tf.heads.logistic import LogisticHead
 from scone_tf.heads.whitened import WhitenedHead
 from scone_tf.inference import trust
-from scone_tf.inference.decision import CrossValidator, HeldOut
+from scone_tf.inference.held_out import CrossValidator, HeldOut
 
 
 def clusters(shots, size, spread=1.0):
@@ -94,11 +94,13 @@ def test_calibration_finds_the_factor_that_drew_the_labels(truth):
     rng = np.random.default_rng(0)
     logits = rng.normal(0, 2 / truth, (3000, 4))
     labels = rng.multinomial(1, special.softmax(truth * logits, 1)).argmax(1)
-    held = HeldOut(labels, logits, np.zeros(3000), 3000)
+    held = HeldOut(np.arange(3000), labels, logits, np.zeros((3000, 4)), 3000)
     assert trust.calibration_factor(held) == pytest.approx(truth, rel=0.1)
 
 
 def test_ten_right_answers_do_not_give_certainty():
     labels = np.arange(10) % 2
-    factor = trust.calibration_factor(HeldOut(labels, 50 * np.eye(2)[labels], np.zeros(10), 10))
+    factor = trust.calibration_factor(
+        HeldOut(np.arange(10), labels, 50 * np.eye(2)[labels], np.zeros((10, 2)), 10)
+    )
     assert 0.99 < special.expit(50 * factor) < 1 - 1e-9

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from scone_tf.layers import kernel_gradient
-from scone_tf.layers.context import Context
+from scone_tf.layers.context import Context, EncoderState
 from scone_tf.layers.conv import ConvNorm
 from scone_tf.layers.kernel_gradient import by_windows, faster_route, fitting_images, in_slices
 
@@ -50,7 +50,9 @@ def test_a_wide_layer_in_bfloat16_goes_by_windows_to_the_same_gradient(monkeypat
 
     def gradient(dtype, for_cpu):
         moments = {layer.norm.name: (tf.zeros(256), tf.ones(256))}
-        context = Context(tf.ones(1), moments, training=True, for_cpu=for_cpu)
+        films = {layer.norm.name: layer.norm.mix(tf.ones(1))}
+        state = EncoderState(films, moments, {layer.kernel.path: layer.kernel.value})
+        context = Context(state, training=True, for_cpu=for_cpu)
         with tf.GradientTape() as tape:
             y = tf.cast(layer(tf.cast(x, dtype), context=context), tf.float32)
             loss = tf.reduce_sum(tf.sin(y))

@@ -12,7 +12,7 @@ from scone_tf.heads.centroid import CosineHead
 from scone_tf.learners.cnaps import Cnaps
 from scone_tf.learners.sur import SurLearner
 from tests import oracles
-from tests.miniatures import attached, make_episode
+from tests.miniatures import attached, features, make_episode
 
 EPISODE, ONE = make_episode(), tf.ones([1], tf.float64)
 LABELS = EPISODE.support_labels.numpy()
@@ -109,7 +109,7 @@ def test_surs_extractors_start_as_the_pretrained_network_and_then_have_their_own
     weights = oracles.weights_of(sur)
     pretrained = oracles.Network(weights, ONE, oracles.running_moments(weights))
     plain = pretrained(EPISODE.query_images)
-    np.testing.assert_allclose(sur.features(EPISODE.query_images), np.tile(plain, 3), atol=1e-4)
+    np.testing.assert_allclose(features(sur, EPISODE.query_images), np.tile(plain, 3), atol=1e-4)
 
     rng = np.random.default_rng(0)
     for weight in sur.weights:
@@ -129,7 +129,7 @@ def test_surs_extractors_start_as_the_pretrained_network_and_then_have_their_own
     x = (EPISODE.query_images.numpy() / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     second = oracles.Network(adapted, ONE, oracles.running_moments(own))
     expected = np.hstack([plain, plain, second.conv4(x * own["input/gamma"] + own["input/beta"])])
-    np.testing.assert_allclose(sur.features(EPISODE.query_images), expected, atol=1e-4)
+    np.testing.assert_allclose(features(sur, EPISODE.query_images), expected, atol=1e-4)
 
 
 def test_a_batch_trains_its_own_sources_row_alone(sur):

@@ -8,6 +8,7 @@ from scone_tf.backbones.embedding import Execution
 from scone_tf.backbones.resnet12 import ResNet12
 from scone_tf.core import parts
 from scone_tf.core.episode import Batch
+from scone_tf.core.origin import Origin
 from scone_tf.devices.replicas import Replicas
 from scone_tf.heads.anil import AnilHead
 from scone_tf.heads.centroid import EuclideanHead
@@ -19,15 +20,24 @@ from scone_tf.heads.projection import ProjectedHead
 from scone_tf.heads.whitened import WhitenedHead
 from scone_tf.layers import module
 from scone_tf.layers.conditioning import LogShotConditioning, ShotConditioning
-from scone_tf.learners.base import EpisodicLearner
 from scone_tf.learners.cnaps import Cnaps
+from scone_tf.learners.episodic import AdaptsTo, EpisodicLearner
 from scone_tf.learners.maml import Maml
 from scone_tf.learners.metric import MetricLearner
 from scone_tf.learners.proto_maml import ProtoMaml
 from scone_tf.learners.sur import SurLearner
 from scone_tf.storage import model_store
 from scone_tf.training.step import Step
-from tests.miniatures import EPISODE_SPEC, arrays, attached, distance, make_episode, make_learner
+from tests.miniatures import (
+    EPISODE_SPEC,
+    arrays,
+    attached,
+    distance,
+    features,
+    make_episode,
+    make_learner,
+    with_origin,
+)
 
 
 def conditioned(cls, *arguments, **settings):
@@ -88,7 +98,10 @@ def test_evaluation_changes_no_variable_and_keeps_no_state(learner):
 
 
 def test_order_does_not_matter_but_for_the_classes_of_fixed_outputs(learner):
-    episode, order = make_episode(), np.array([0, 1, 2] if learner.fixed_way else [2, 1, 0], "i4")
+    episode, order = (
+        make_episode(),
+        np.array([0, 1, 2] if learner.head.fixed_way else [2, 1, 0], "i4"),
+    )
     labels = tf.gather(order, episode.support_labels[::-1])
     found = learner(
         episode._replace(support_images=episode.support_images[::-1], support_labels=labels)
@@ -98,24 +111,24 @@ def test_order_does_not_matter_but_for_the_classes_of_fixed_outputs(learner):
 
 def test_shared_features_give_the_same_logits(learner):
     episode, shots = make_episode(), np.array([1, 3, 7])
-    if learner.feature_key(shots) is None:
+    if learner.adapts_to > AdaptsTo.SHOTS:
         assert learner.statistics != "frozen" or not isinstance(learner, MetricLearner)
         return
-    support, query = (learner.features(x, shots) for x in episode[0:3:2])
-    found = learner.classify_features(support, episode.support_labels, query)
+    support, query = (features(learner, x, shots) for x in episode[0:3:2])
+    found = learner.head.classify(learner.head.adapt(support, episode.support_labels), query)
     np.testing.assert_allclose(found, learner(episode), atol=1e-5)
 
 
 def test_a_saved_model_gives_the_same_logits(learner, tmp_path):
-    model = model_store.Model(learner, model_store.Origin("test"))
+    model = with_origin(learner, Origin("test"))
     model_store.save(tmp_path / "model", model)
     loaded = model_store.load(str(tmp_path / "model"))
-    np.testing.assert_array_equal(loaded.learner(make_episode()), learner(make_episode()))
+    np.testing.assert_array_equal(loaded(make_episode()), learner(make_episode()))
     assert loaded.origin == model.origin
 
 
 def training_data(learner):
-    data = [make_episode((1, 3, 7)), make_episode((2, 1, 5, 2)[: learner.fixed_way], seed=1)]
+    data = [make_episode((1, 3, 7)), make_episode((2, 1, 5, 2)[: learner.head.fixed_way], seed=1)]
     if not learner.batch_size:
         return data, EPISODE_SPEC
     batches = [Batch(*e[:2], *e[5:7], tf.constant(source)) for source, e in enumerate(data)]

@@ -5,7 +5,7 @@ import tensorflow as tf
 from scone_tf.backbones.resnet12 import ResNet12
 from scone_tf.heads.centroid import EuclideanHead
 from tests import oracles
-from tests.miniatures import arrays, distance, make_episode, make_learner
+from tests.miniatures import arrays, distance, features, make_episode, make_learner
 from tests.oracles import plain_computation
 
 
@@ -16,7 +16,7 @@ def test_prototypical_networks_match_the_plain_computation():
 
 def test_features_depend_on_the_shot_up_to_the_last_row():
     learner, images = make_learner(max_shot=40), make_episode().query_images
-    one, forty, beyond = (learner.features(images, np.array([n])) for n in (1, 40, 300))
+    one, forty, beyond = (features(learner, images, np.array([n])) for n in (1, 40, 300))
     assert distance([one], [forty]) > 0.01
     np.testing.assert_array_equal(forty, beyond)
 

@@ -22,6 +22,7 @@ from scone_tf.backbones.resnet import ResNet
 from scone_tf.backbones.resnet12 import ResNet12
 from scone_tf.backbones.vit import ViT
 from scone_tf.core import parts
+from scone_tf.core.origin import Origin
 from scone_tf.data.glyphs import write_glyphs
 from scone_tf.data.store import ClassStore
 from scone_tf.heads.base import Head
@@ -35,7 +36,7 @@ from scone_tf.learners.sur import SurLearner
 from scone_tf.storage import model_store
 from scone_tf.system import cli
 from tests.inference import samples
-from tests.miniatures import attached, call, make_episode
+from tests.miniatures import attached, call, make_episode, with_origin
 
 STORED = Path(__file__).with_name("stored")
 RECIPE = """\
@@ -75,7 +76,7 @@ def run(command, *flags):
 
 def logits(path):
     """A model's output for a fixed episode."""
-    return model_store.load(str(path)).learner(make_episode((1, 3, 2, 1, 1), 1)).numpy().tolist()
+    return model_store.load(str(path))(make_episode((1, 3, 2, 1, 1), 1)).numpy().tolist()
 
 
 def _records():
@@ -120,7 +121,7 @@ def _models():
         for weight in learner.trainable_weights:
             if not weight.numpy().any():  # A zero would hide a change in how it is used.
                 weight.assign(np.random.default_rng(0).normal(0, 0.02, weight.shape))
-        model = model_store.Model(learner, model_store.Origin(name))
+        model = with_origin(learner, Origin(name))
         model_store.save(Path(f"models/{name}.safetensors"), model)
 
 

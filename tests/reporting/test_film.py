@@ -3,12 +3,13 @@ import importlib.util
 import numpy as np
 import pytest
 
+from scone_tf.core.origin import Origin
 from scone_tf.layers.conditioning import LogShotConditioning
 from scone_tf.learners.metric import MetricLearner
 from scone_tf.reporting import film, inputs
 from scone_tf.reporting.comparison import Comparison
 from scone_tf.storage import model_store
-from tests.miniatures import attached, make_learner
+from tests.miniatures import attached, make_learner, with_origin
 from tests.oracles import algorithm_1
 from tests.reporting.rows import call_report, noisy, row
 
@@ -20,7 +21,7 @@ def results(tmp_path):
     table = learner.backbone.film_tables()[3]
     table.assign(table.numpy() + 5 * (np.arange(40) >= 20)[:, None])
     (tmp_path / "finetune").mkdir()
-    model = model_store.Model(learner, model_store.Origin("run"))
+    model = with_origin(learner, Origin("run"))
     model_store.save(tmp_path / "finetune/model.safetensors", model)
     return [row("SCONE", noisy(50, 0), max_shot=40)]
 
@@ -47,7 +48,7 @@ def test_umap_keeps_like_rows_together(results, tmp_path):
 
 def test_log_shot_rows_are_reported_as_each_shot_mixes_them(tmp_path):
     learner = attached(MetricLearner(conditioning=LogShotConditioning(9)))
-    model_store.save(tmp_path / "model", model_store.Model(learner, model_store.Origin("run")))
+    model_store.save(tmp_path / "model", with_origin(learner, Origin("run")))
     rows, _ = film.film_rows(tmp_path / "model")
     mixed = learner.backbone.films()[0].mix(learner.conditioning(np.array([4])))
     assert len(rows) == 9

@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from scone_tf.core.errors import InputError
+from scone_tf.learners.metric import MetricLearner
 from scone_tf.storage.pretrained import dinov2, hub, meta_dataset, timm_resnet
-from scone_tf.storage.pretrained.imported import Imported
 from scone_tf.system import files
 
 
-def load(reference: str) -> Imported | None:
+def load(reference: str) -> MetricLearner | None:
     """Returns None for a path that holds no such weights, and so may be a model of our own."""
     if repository := hub.find(reference):
         config = repository.json(hub.CONFIG)

@@ -21,7 +21,7 @@ def describes(config: dict[str, Any]) -> bool:
     return config.get("model_type") in ("dinov2", "dinov2_with_registers")
 
 
-def load(repository: hub.Repository, config: dict[str, Any]) -> imported.Imported:
+def load(repository: hub.Repository, config: dict[str, Any]) -> MetricLearner:
     if config.get("hidden_act", "gelu") != "gelu":
         raise InputError(f"{repository.name} has a changed activation. Use a model with 'gelu'.")
     with files.fields_of(repository.file(_PREPROCESSOR)):
@@ -38,8 +38,7 @@ def load(repository: hub.Repository, config: dict[str, Any]) -> imported.Importe
         len(arrays["backbone/tokens"]) - 1, gated, config.get("layer_norm_eps", 1e-6),
     )  # fmt: skip
     learner = MetricLearner(CosineHead())
-    imported.attach(learner, backbone, preprocessing, arrays, repository.name)
-    return imported.Imported(learner, repository.name, "LVD-142M")
+    return imported.attach(learner, backbone, preprocessing, arrays, repository.name, "LVD-142M")
 
 
 def _preprocessing(settings: dict[str, Any], name: str) -> Preprocessing:

@@ -40,7 +40,7 @@ def find(path: Path) -> Path | None:
     return Path(prefix) if Path(prefix + ".index").is_file() else None
 
 
-def load(prefix: Path) -> imported.Imported:
+def load(prefix: Path) -> MetricLearner:
     network, arrays = _read(prefix)
     with files.fields_of(prefix):
         backbone: Backbone
@@ -56,8 +56,7 @@ def load(prefix: Path) -> imported.Imported:
     preprocessing = Preprocessing(size, "meta_dataset", mean=(0.5,) * 3, std=(0.5,) * 3)
     learner = MetricLearner(statistics="frozen" if has_averages else "support")
     name = f"{prefix.resolve().parent.name}/{prefix.name}"
-    imported.attach(learner, backbone, preprocessing, arrays, name)
-    return imported.Imported(learner, name, step=_step(prefix))
+    return imported.attach(learner, backbone, preprocessing, arrays, name, step=_step(prefix))
 
 
 def _read(prefix: Path) -> tuple[str, dict[str, np.ndarray]]:

@@ -21,7 +21,7 @@ def describes(config: dict[str, Any]) -> bool:
     return bool(re.fullmatch("resnet(18|34|50|101|152)", str(config.get("architecture"))))
 
 
-def load(repository: hub.Repository, config: dict[str, Any]) -> imported.Imported:
+def load(repository: hub.Repository, config: dict[str, Any]) -> MetricLearner:
     settings = config["pretrained_cfg"]
     if config.get("model_args") or settings.get("crop_mode", "center") != "center":
         raise InputError(
@@ -42,9 +42,10 @@ def load(repository: hub.Repository, config: dict[str, Any]) -> imported.Importe
         width = len(theirs["conv1.weight"])
     backbone = ResNet(int(config["architecture"].removeprefix("resnet")), width=width)
     learner = MetricLearner(CosineHead())
-    imported.attach(learner, backbone, preprocessing, arrays, repository.name)
     data = [_DATA[word] for word in str(settings.get("tag")).split("_") if word in _DATA]
-    return imported.Imported(learner, repository.name, " and ".join(data) or None)
+    return imported.attach(
+        learner, backbone, preprocessing, arrays, repository.name, " and ".join(data) or None
+    )
 
 
 def _convert(name: str, array: np.ndarray) -> tuple[str, np.ndarray]:

@@ -20,14 +20,12 @@ def test_a_recipe_takes_its_backbone_and_preprocessing_from_the_weights(glyph_re
     assert trained.status == 0, trained.err
     assert "pre-trained on LVD-142M" in trained.err
     start, tuned = (model_store.load(str(path)) for path in (weights, tmp_path / "run"))
-    assert isinstance(tuned.learner.backbone, ViT)
-    assert tuned.learner.film_rows == 4
-    assert tuned.learner.preprocessing.mean == start.learner.preprocessing.mean
+    assert isinstance(tuned.backbone, ViT)
+    assert tuned.conditioning.rows == 4
+    assert tuned.preprocessing.mean == start.preprocessing.mean
     assert set(tuned.origin.trained_on) == {"glyphs", "runes"}
     assert tuned.origin.public_data == "LVD-142M"
-    assert (
-        arrays(tuned.learner)["patches/kernel"] == arrays(start.learner)["patches/kernel"]
-    ).all()
+    assert (arrays(tuned)["patches/kernel"] == arrays(start)["patches/kernel"]).all()
 
 
 def test_a_tf1_checkpoint_trains_and_evaluates(glyph_records, tmp_path):
@@ -36,7 +34,7 @@ def test_a_tf1_checkpoint_trains_and_evaluates(glyph_records, tmp_path):
     prefix.with_name("operative_config.gin").write_text("DataConfig.image_height = 16\n")
     trained = call_train(glyph_records, tmp_path / "run", *SHORT, flags=[f"--init_from={prefix}"])
     assert trained.status == 0, trained.err
-    assert arrays(model_store.load(str(tmp_path / "run")).learner)["conv1.norm/mean"].any()
+    assert arrays(model_store.load(str(tmp_path / "run")))["conv1.norm/mean"].any()
 
     flags = ["--sources=glyphs", "--episodes=2", f"--output={tmp_path / 'results.json'}"]
     tested = call_evaluate(glyph_records, prefix, *flags)

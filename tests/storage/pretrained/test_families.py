@@ -12,7 +12,7 @@ from scone_tf.backbones.vit import ViT
 from scone_tf.core.errors import InputError
 from scone_tf.inference.pixels import PixelReader
 from scone_tf.storage import model_store
-from tests.miniatures import arrays, distance, make_episode, make_learner
+from tests.miniatures import arrays, distance, features, make_episode, make_learner
 from tests.storage.pretrained import foreign
 
 SHOTS = np.array([1, 1], np.int32)
@@ -28,7 +28,7 @@ def test_timm_resnets_compute_what_their_files_describe(tmp_path, depth):
     model = model_store.load(str(foreign.write_timm(tmp_path, depth)))
     pixels, standardised = pictures(32)
     expected = foreign.timm_features(foreign.weights_of(tmp_path), standardised)
-    assert distance([model.learner.features(pixels, SHOTS)], [expected]) < 1e-5
+    assert distance([features(model, pixels, SHOTS)], [expected]) < 1e-5
     assert (model.origin.unknown_data, model.origin.public_data) == (True, "ImageNet-1k")
 
 
@@ -36,33 +36,33 @@ def test_timm_resnets_compute_what_their_files_describe(tmp_path, depth):
     "variant", [{}, {"grid": 3}, {"grid": 4}, {"registers": 2}, {"gated": True}], ids=str
 )
 def test_dinov2_computes_what_its_files_describe(tmp_path, variant):
-    learner = model_store.load(str(foreign.write_dinov2(tmp_path, **variant))).learner
+    learner = model_store.load(str(foreign.write_dinov2(tmp_path, **variant)))
     pixels, standardised = pictures(24)
     tokens = np.stack(
         [foreign.dinov2_tokens(foreign.weights_of(tmp_path), x) for x in standardised]
     )
-    assert distance([learner.features(pixels, SHOTS)], [tokens[:, 0]]) < 1e-5
+    assert distance([features(learner, pixels, SHOTS)], [tokens[:, 0]]) < 1e-5
 
     learner.backbone.patch_weight = 0.5
     places = [(x, y) for y in (-1, -1 / 3, 1 / 3, 1) for x in (-1, -1 / 3, 1 / 3, 1)]
     mean = np.average(tokens[:, -16:], 1, [np.exp(-4 * (x * x + y * y)) for x, y in places])
     ratio = np.linalg.norm(tokens[:, 0], axis=1) / np.linalg.norm(mean, axis=1)
     pooled = tokens[:, 0] + 0.5 * ratio[:, None] * mean
-    assert distance([learner.features(pixels, SHOTS)], [pooled]) < 1e-5
+    assert distance([features(learner, pixels, SHOTS)], [pooled]) < 1e-5
 
 
 def test_a_backbone_under_a_classifier_and_in_16_bits_loads(tmp_path):
-    plain = model_store.load(str(foreign.write_dinov2(tmp_path / "plain"))).learner
+    plain = model_store.load(str(foreign.write_dinov2(tmp_path / "plain")))
     folder = foreign.write_dinov2(tmp_path / "other", prefix="dinov2.")
     halved = {k: v.astype(ml_dtypes.bfloat16) for k, v in foreign.weights_of(folder).items()}
     safetensors.numpy.save_file(halved, folder / "model.safetensors")
-    other = model_store.load(str(folder / "model.safetensors")).learner
+    other = model_store.load(str(folder / "model.safetensors"))
     assert 0 < distance(arrays(other).values(), arrays(plain).values()) < 0.005
 
 
 @pytest.mark.parametrize("write", [foreign.write_timm, foreign.write_dinov2])
 def test_pixels_are_those_of_the_weights_own_library(tmp_path, write):
-    read = PixelReader(model_store.load(str(write(tmp_path))).learner.preprocessing)
+    read = PixelReader(model_store.load(str(write(tmp_path))).preprocessing)
     side, crop, start = (35, 32, round) if write is foreign.write_timm else (28, 24, int)
     for shape in [(50, 50), (61, 90), (93, 47), (20, 23), (120, 127), (35, 37)]:
         image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8))
@@ -94,9 +94,9 @@ def test_a_vit_runs_in_mixed_precision_and_comes_back_from_a_file(tmp_path):
     model_store.save(tmp_path / "model.safetensors", model)
     (tmp_path / "config.json").write_text('{"of": "some other program"}')
     again, (pixels, _) = model_store.load(str(tmp_path)), pictures(24)
-    assert (again.weights_id(), again.origin) == (model.weights_id(), model.origin)
-    again.learner.set_execution(Execution("mixed_bfloat16"))
-    found, exact = (each.learner.features(pixels, SHOTS) for each in (again, model))
+    assert (again.weights_id(), again.origin) == (model_store.weights_id(model), model.origin)
+    again.set_execution(Execution("mixed_bfloat16"))
+    found, exact = (features(each, pixels, SHOTS) for each in (again, model))
     assert 0 < distance([found], [exact]) < 0.05
 
 

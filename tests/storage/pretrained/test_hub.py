@@ -84,12 +84,14 @@ def hub(tmp_path, monkeypatch):
 
 def test_weights_are_downloaded_once_and_from_one_commit(hub, tmp_path):
     model = model_store.load("hf://us/tiny")
-    assert model.weights_id() == model_store.load(str(tmp_path / "us" / "tiny")).weights_id()
+    assert model_store.weights_id(model) == model_store.weights_id(
+        model_store.load(str(tmp_path / "us" / "tiny"))
+    )
     assert model.origin.name == "hf://us/tiny"
     assert f"/us/tiny/resolve/{COMMIT}/model.safetensors" in hub.requests
     hub.requests.clear()
     for address in ("hf://us/tiny", f"hf://us/tiny@{COMMIT}"):
-        assert model_store.load(address).weights_id() == model.weights_id()
+        assert model_store.weights_id(model_store.load(address)) == model_store.weights_id(model)
     assert not hub.requests
 
 

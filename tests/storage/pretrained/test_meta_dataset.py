@@ -17,12 +17,12 @@ def test_a_checkpoint_gives_upstreams_prototypes(tmp_path, network, averages):
     prefix = foreign.write_checkpoint(tmp_path / "model_500.ckpt", weights)
     (tmp_path / "operative_config.gin").write_text("# Parameters\nDataConfig.image_height = 42\n")
     model = model_store.load(str(prefix))
-    assert model.learner.preprocessing.image_size == 42
-    assert model.learner.preprocessing.resize == "meta_dataset"
+    assert model.preprocessing.image_size == 42
+    assert model.preprocessing.resize == "meta_dataset"
     assert (model.origin.step, model.origin.running_statistics) == (500, averages)
     pixels = np.random.default_rng(0).integers(0, 256, (4, 42, 42, 3), np.uint8)
     expected = foreign.meta_dataset_features(weights, network, 2 * (pixels / 255 - 0.5))
-    assert distance([model.learner.adapt(pixels, np.arange(4)).head], [expected]) < 1e-4
+    assert distance([model.adapt(pixels, np.arange(4)).head], [expected]) < 1e-4
 
 
 def test_any_of_its_files_or_its_folder_names_a_checkpoint(tmp_path, caplog):

@@ -1,0 +1,66 @@
+"""Changes a trained model's learner by gin, for `evaluate`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from scone_tf.config.finding import config_folder
+from scone_tf.config.loading import Tested, construct, last_of_each, read_all, refuse_unused
+from scone_tf.config.parsing import Binding, Reference, read_file, references
+from scone_tf.core import parts
+from scone_tf.learners.episodic import EpisodicLearner
+from scone_tf.system.console import log
+
+# The macros through which `parts/base.gin` lets a part swap one learner for another.
+_LEARNER_MACROS = ("statistics", "train_only", "weight_decay", "film_penalty", "penalised_rows")
+
+
+def load_learner(
+    model: EpisodicLearner, files: Sequence[str], bindings: Sequence[str]
+) -> EpisodicLearner:
+    """A learner without weights: the model's own, as gin parts and then bindings change it."""
+    own = [Binding("max_shot", model.conditioning.max_shot, "the model", True)]
+    own += [
+        Binding(name, parts.describe(getattr(model, name)), "the model", True)
+        for name in _LEARNER_MACROS
+    ]
+    shared = [
+        b
+        for b in read_file(config_folder() / "parts/base.gin")
+        if b.name.startswith(("MetricLearner.", "ShotConditioning."))
+    ]
+    own += shared
+    described: dict[str, Any] = {}
+    described["Recipe.learner"] = _as_reference(parts.describe(model), described)
+    for name in _LEARNER_MACROS:
+        if (setting := f"{type(model).__name__}.{name}") in described:
+            described[setting] = Reference(f"%{name}")
+    own += [Binding(name, value, "the model", True) for name, value in described.items()]
+    parsed, given = read_all(files, bindings)
+    final = last_of_each([*own, *parsed, *given])
+    # A part may also hold settings for training, whose macros only a whole recipe defines.
+    macros = {f"%{name}" for name in final}
+    final = {
+        n: b
+        for n, b in final.items()
+        if not b.is_ours or all(r in macros or r[0] == "@" for r in references(b.value))
+    }
+    tested, _, operative = construct(
+        Tested, final, f"Tested.learner = {final['Recipe.learner'].value!r}"
+    )
+    operative["Recipe.learner"] = None
+    for name in refuse_unused(final, operative, {binding.name for binding in parsed}):
+        log.warning("`%s` has no effect on a test.", name)
+    return tested.learner
+
+
+def _as_reference(description: Any, bindings: dict[str, Any]) -> Any:
+    """Adds the bindings that make a described part, and returns the value that stands for it."""
+    if not isinstance(description, dict):
+        return description
+    kind, settings = description["kind"], {k: v for k, v in description.items() if k != "kind"}
+    values = {f"{kind}.{name}": _as_reference(x, bindings) for name, x in settings.items()}
+    # A head may have a conditioning of the learner's kind, but with other settings.
+    differs = any(bindings.get(name, value) != value for name, value in values.items())
+    scope = f"other{len(bindings)}/" if differs else ""
+    bindings |= {scope + name: value for name, value in values.items()}
+    return Reference(f"@{scope}{kind}()")
