@@ -18,6 +18,7 @@ import sys
 
 from absl import flags
 
+from scone_tf.data import reading
 from scone_tf.system import cli
 
 
@@ -42,6 +43,7 @@ def define_flags(values: flags.FlagValues) -> None:
     text("label_column", help="folder, tfds: which column of --csv, or feature, has the labels.")
     text("tfds_name", help="tfds: the dataset, as NAME, NAME/CONFIG or NAME:VERSION; else --name.")
     text("preview", help="verify: also draw an episode of each source into this .png file.")
+    reading.define_flags(values)
 
 
 def main(values: flags.FlagValues, arguments: list[str]) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from absl import flags
 
 from scone_tf.core.errors import InputError
-from scone_tf.data import file_kinds, intake
+from scone_tf.data import file_kinds, intake, reading
 from scone_tf.data.spec import SPLITS
 from scone_tf.system import cli, files, runtime
 
@@ -17,7 +17,7 @@ from .plan import Options, Plan
 _SPLIT_FLAGS = tuple(f"{split}_classes" for split in SPLITS)
 _OWN_IMAGES = ("folder", "tfds")
 _ONLY_FOR = {
-    **dict.fromkeys((*_SPLIT_FLAGS, "shorter_side", "label_column"), _OWN_IMAGES),
+    **dict.fromkeys((*_SPLIT_FLAGS, "shorter_side", "label_column", *reading.FLAGS), _OWN_IMAGES),
     **dict.fromkeys(("csv", "encoding"), ("folder",)),
     "tfds_name": ("tfds",),
     "preview": ("verify",),
@@ -111,6 +111,7 @@ def _options(source: str, values: flags.FlagValues) -> Options:
         encoding=values.encoding,
         label_column=values.label_column,
         tfds_name=tfds_name,
+        reading=reading.from_flags(values) or reading.Reading(),
     )
 
 

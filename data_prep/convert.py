@@ -1,6 +1,7 @@
 """Turns a source's plan into a folder of records, continuing where an earlier try stopped."""
 
 import contextlib
+import dataclasses
 import functools
 import hashlib
 import os
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from scone_tf.core.errors import InputError
 from scone_tf.data.index import INDEX_FILE, write_index
+from scone_tf.data.reading import Reading
 from scone_tf.data.spec import SPEC_FILE, DatasetSpec, write_spec
 from scone_tf.data.store import ClassStore
 from scone_tf.system import console, files
@@ -28,11 +30,12 @@ def convert(options: Options, make_plan: Callable[[Options], Plan]) -> DatasetSp
     """Writes `options.folder`. The spec comes last, so a folder that has one is complete."""
     folder = options.folder
     with _claimed(folder) as journal:
-        plan = make_plan(options)
+        earlier = journal.reading() or reports.reading(folder)
+        plan = make_plan(dataclasses.replace(options, earlier_reading=earlier))
         if not any(len(images) for _, images in plan.classes):
             raise InputError(f"{options.data_root} holds no images of {options.source}. Check it.")
         outline = plan.spec("", [0] * len(plan.classes)).fingerprint()
-        identity = _digest(options.source, outline, str(options.shorter_side))
+        identity = _digest(options.source, outline, str(options.shorter_side), *_settings(options))
         with console.progress("Listing", len(plan.classes), "class", leave=False, delay=2) as bar:
             tasks = []
             for class_id, (_, images) in enumerate(plan.classes):
@@ -41,7 +44,7 @@ def convert(options: Options, make_plan: Callable[[Options], Plan]) -> DatasetSp
         fingerprint = _digest(identity, *(task.fingerprint for task in tasks))
         if (folder / SPEC_FILE).exists():
             return _finished(folder, fingerprint)
-        if not journal.begin(identity):
+        if not journal.begin(identity, plan.reading):
             raise _taken(folder, "an unfinished conversion of other classes or with other flags")
         written = _write_missing(options, tasks, journal)
         spec = plan.spec(options.name, [entry.count for entry in written])
@@ -64,6 +67,13 @@ def convert(options: Options, make_plan: Callable[[Options], Plan]) -> DatasetSp
 
 def _digest(*parts: str) -> str:
     return hashlib.sha256(" ".join(parts).encode()).hexdigest()
+
+
+def _settings(options: Options) -> list[str]:
+    """Only those that the user changed, so that a new setting leaves old identities as they are."""
+    usual = dataclasses.asdict(Reading())
+    given = dataclasses.asdict(options.reading).items()
+    return [f"{name}={value}" for name, value in given if value != usual[name]]
 
 
 def _taken(folder: Path, content: str) -> InputError:

@@ -15,7 +15,14 @@ from . import encoding
 from .plan import Picture, Plan, Rejection, assign
 
 Box = tuple[int, int, int, int]  # Left, top, right, bottom; the last two are exclusive.
+Encoder = Callable[[bytes], bytes | intake.Prepared]
 _ENLARGED_SIDE = 84
+
+
+def _picture(origin: str, encoded: bytes | intake.Prepared) -> Picture:
+    if isinstance(encoded, bytes):
+        return Picture(origin, encoded)
+    return Picture(origin, encoded.data, encoded.notes)
 
 
 def stamp(path: str | Path) -> str:
@@ -31,7 +38,7 @@ class Files:
     """Files named relative to `root`, each passed through `encode`."""
 
     def __init__(
-        self, root: Path, names: Iterable[str], encode: Callable[[bytes], bytes] = encoding.as_jpeg
+        self, root: Path, names: Iterable[str], encode: Encoder = encoding.as_jpeg
     ) -> None:
         self.root, self._encode = root, encode
         # One string takes a third of the memory of a list of ImageNet's 1.3 million names.
@@ -47,7 +54,7 @@ class Files:
     def read(self) -> Iterator[Picture | Rejection]:
         for position, name in enumerate(self.names):
             try:
-                yield Picture(name, self._convert(position, intake.read_file(self.root / name)))
+                yield _picture(name, self._convert(position, intake.read_file(self.root / name)))
             except intake.UnreadableImage as error:
                 yield Rejection(name, str(error))
 
@@ -57,7 +64,7 @@ class Files:
             digest.update(os.fsencode(f"{name}\0{stamp(os.path.join(self.root, name))}\0"))
         return digest.hexdigest()
 
-    def _convert(self, position: int, data: bytes) -> bytes:
+    def _convert(self, position: int, data: bytes) -> bytes | intake.Prepared:
         return self._encode(data)
 
 
@@ -92,7 +99,7 @@ class Slices:
         self,
         paths: Sequence[Path],
         spans: np.ndarray,
-        encode: Callable[[bytes], bytes] = encoding.as_jpeg,
+        encode: Encoder = encoding.as_jpeg,
     ) -> None:
         self._paths, self._spans, self._encode = paths, spans, encode
 
@@ -106,7 +113,7 @@ class Slices:
                 file.seek(start)
                 data = file.read(stop - start)
             try:
-                yield Picture(origin, self._encode(data))
+                yield _picture(origin, self._encode(data))
             except ValueError as error:
                 yield Rejection(origin, str(error))
 

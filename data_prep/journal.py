@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from scone_tf.core.errors import InputError
+from scone_tf.data.reading import Reading
 from scone_tf.data.spec import FILE_PATTERN
 from scone_tf.system import files
 
@@ -26,6 +27,7 @@ class Written:
         rejected: The origin and the reason of each image that was left out.
         origins: Of each record, for people's own images.
         digests: Likewise, of each record's image.
+        notes: The origin, kind and text of each warning about an image that was kept.
     """
 
     fingerprint: str
@@ -34,6 +36,7 @@ class Written:
     rejected: list[tuple[str, str]]
     origins: list[str]
     digests: list[str]
+    notes: list[tuple[str, str, str]] = dataclasses.field(default_factory=list)
 
 
 class Journal:
@@ -46,12 +49,21 @@ class Journal:
     def begun(self) -> bool:
         return (self.folder / "plan.json").exists()
 
-    def begin(self, identity: str) -> bool:
+    def begin(self, identity: str, reading: Reading | None) -> bool:
         """Starts or continues the conversion `identity`. False if another one was begun."""
         path = self.folder / "plan.json"
         if not self.begun:
-            files.write_json(path, {"format": _FORMAT, "identity": identity})
+            settings = dataclasses.asdict(reading) if reading else None
+            files.write_json(path, {"format": _FORMAT, "identity": identity, "reading": settings})
         return bool(files.read_versioned(path, _FORMAT).get("identity") == identity)
+
+    def reading(self) -> Reading | None:
+        """How the finished classes were read, if the conversion was begun."""
+        if not self.begun:
+            return None
+        path = self.folder / "plan.json"
+        with files.fields_of(path):
+            return Reading.from_json(files.read_versioned(path, _FORMAT).get("reading") or {})
 
     def save(self, class_id: int, written: Written, offsets: np.ndarray) -> None:
         with files.atomic_write(self.folder / f"{class_id}.offsets") as file:

@@ -8,6 +8,8 @@ from typing import NamedTuple, Protocol
 from scone_tf.data import intake
 from scone_tf.data.hierarchy import Graph
 from scone_tf.data.listing import Rejection
+from scone_tf.data.notes import Note
+from scone_tf.data.reading import Reading
 from scone_tf.data.spec import DatasetSpec
 
 
@@ -29,6 +31,8 @@ class Options:
     encoding: str | None = None
     label_column: str | None = None
     tfds_name: str | None = None
+    reading: Reading = dataclasses.field(default_factory=Reading)
+    earlier_reading: Reading | None = None  # What an earlier run of this conversion settled on.
 
     @property
     def folder(self) -> Path:
@@ -40,6 +44,7 @@ class Picture(NamedTuple):
 
     origin: str
     data: bytes
+    notes: Sequence[Note] = ()
 
 
 class Images(Protocol):
@@ -64,6 +69,7 @@ class Plan:
         rejected: Input that belongs to no class.
         own_images: Record each image's origin and look for duplicates. The benchmark's sources
             are too large for that, and have to stay as they are anyway.
+        reading: How the images become pictures, unless that is the benchmark's way.
     """
 
     splits: Sequence[Sequence[tuple[str, Images]]]
@@ -71,6 +77,7 @@ class Plan:
     graphs: Mapping[str, Graph] | None = None
     rejected: Sequence[Rejection] = ()
     own_images: bool = False
+    reading: Reading | None = None
 
     @property
     def classes(self) -> list[tuple[str, Images]]:

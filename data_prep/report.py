@@ -1,11 +1,14 @@
 """`conversion.json`: what a conversion read and left out, and the warnings that go with it."""
 
 import collections
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from scone_tf.data.spec import SPLITS, DatasetSpec
+from scone_tf.data.notes import BLANK
+from scone_tf.data.reading import Reading
+from scone_tf.data.spec import SPEC_FILE, SPLITS, DatasetSpec
 from scone_tf.system import console, files
 from scone_tf.system.console import log
 
@@ -17,6 +20,7 @@ REPORT_FILE = "conversion.json"
 _FORMAT = 1
 _MAX_BYTES = 2 << 30  # It names every one of a user's images.
 _SHOWN = 100
+_SHOWN_OF_A_KIND = 10
 
 
 def build(
@@ -30,6 +34,12 @@ def build(
         "rejected": [{"file": origin, "reason": reason} for origin, reason in rejected],
         "duplicates": _duplicates(spec, written),
     }
+    if plan.reading:
+        notes = (note for entry in written for note in entry.notes)
+        report["warnings"] = [
+            dict(zip(("file", "kind", "text"), note, strict=True)) for note in notes
+        ]
+        report["reading"] = dataclasses.asdict(plan.reading)
     return report | ({"files": [entry.origins for entry in written]} if plan.own_images else {})
 
 
@@ -37,6 +47,14 @@ def read(folder: Path) -> dict[str, Any]:
     """A folder's report; empty if another converter wrote the records."""
     path = folder / REPORT_FILE
     return files.read_versioned(path, _FORMAT, _MAX_BYTES) if path.exists() else {}
+
+
+def reading(folder: Path) -> Reading | None:
+    """How a finished conversion read its images."""
+    if not (folder / SPEC_FILE).exists():
+        return None
+    with files.fields_of(folder / REPORT_FILE):
+        return Reading.from_json(read(folder).get("reading", {}))
 
 
 def _duplicates(spec: DatasetSpec, written: Sequence[Written]) -> list[list[dict[str, str]]]:
@@ -57,10 +75,11 @@ def _duplicates(spec: DatasetSpec, written: Sequence[Written]) -> list[list[dict
     ]
 
 
-def _warn_of_each(heading: str, items: Sequence[str], path: Path) -> None:
+def _warn_of_each(heading: str, items: Sequence[str], path: Path, most: int = _SHOWN) -> None:
     if items:
-        rest = [f"and {len(items) - _SHOWN:,} more, listed in {path}"] * (len(items) > _SHOWN)
-        shown = map(console.printable, [*items[:_SHOWN], *rest])
+        shown = list(map(console.printable, items[:most]))
+        if len(items) > most:
+            shown.append(console.printable(f"and {len(items) - most:,} more, listed in {path}"))
         log.warning("%s (%s):\n  %s", heading, f"{len(items):,}", "\n  ".join(shown))
 
 
@@ -68,6 +87,12 @@ def warn(report: dict[str, Any], spec: DatasetSpec, folder: Path) -> None:
     path = folder / REPORT_FILE
     rejected = [f"{entry['file']}: {entry['reason']}" for entry in report["rejected"]]
     _warn_of_each("Left out", rejected, path)
+    by_kind = collections.defaultdict(list)
+    for entry in report.get("warnings", ()):
+        by_kind[entry["kind"]].append(f"{entry['file']}: {entry['text']}")
+    _warn_of_each("Stored, but blank", by_kind.pop(BLANK, []), path)
+    for kind, items in by_kind.items():
+        _warn_of_each(f"Stored, but check the {kind}", items, path, _SHOWN_OF_A_KIND)
     duplicates = [
         " = ".join(f"{copy['file']} ({copy['split']} class {copy['class']!r})" for copy in group)
         for group in report["duplicates"]

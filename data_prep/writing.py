@@ -21,6 +21,7 @@ class Task(NamedTuple):
 
 def write(journal: Journal, task: Task, tick: Tick) -> None:
     rejected: list[tuple[str, str]] = []
+    notes: list[tuple[str, str, str]] = []
     origins, digests = [], []
 
     def pictures() -> Iterator[bytes]:
@@ -29,6 +30,7 @@ def write(journal: Journal, task: Task, tick: Tick) -> None:
             if isinstance(item, Rejection):
                 rejected.append(item)
                 continue
+            notes.extend((item.origin, *note) for note in item.notes)
             if task.keep_origins:
                 origins.append(item.origin)
                 digests.append(hashlib.sha256(item.data).hexdigest()[:24])
@@ -37,5 +39,5 @@ def write(journal: Journal, task: Task, tick: Tick) -> None:
     path = journal.records / FILE_PATTERN.format(task.class_id)
     offsets = records.write_class(path, pictures(), task.class_id)
     count, size = len(offsets) - 1, int(offsets[-1])
-    written = Written(task.fingerprint, count, size, rejected, origins, digests)
+    written = Written(task.fingerprint, count, size, rejected, origins, digests, notes)
     journal.save(task.class_id, written, offsets)

@@ -2,16 +2,17 @@
 
 import collections
 import functools
+import os
 from collections.abc import Mapping, Sequence
 
 from scone_tf.core.errors import InputError
-from scone_tf.data import class_folders, intake, label_table
+from scone_tf.data import class_folders, label_table
 from scone_tf.data.label_table import Labelled, LabelTable
 from scone_tf.data.spec import SPLITS
 from scone_tf.system import console
 from scone_tf.system.console import log
 
-from .. import splits
+from .. import own_images, splits
 from ..inputs import Files
 from ..plan import Images, Options, Picture, Plan, Rejection, assign
 
@@ -22,7 +23,9 @@ Listing = Mapping[tuple[str | None, str], Sequence[str]]
 def plan(options: Options) -> Plan:
     root = options.data_root
     listing, rejected = _list(options)
-    encode = functools.partial(intake.prepare, shorter_side=options.shorter_side)
+    everything = (os.path.join(root, path) for key in sorted(listing) for path in listing[key])
+    reading = own_images.settled(options, everything)
+    encode = functools.partial(own_images.encode, reading, options.shorter_side)
     found: dict[str | None, dict[str, Images]] = collections.defaultdict(dict)
     dropped = []
     for (split, name), paths in sorted(listing.items()):
@@ -54,14 +57,17 @@ def plan(options: Options) -> Plan:
     else:
         classes = [list(found[split].items()) for split in SPLITS]
         _check_given_splits(options, [name for split in classes for name, _ in split])
-    return Plan(classes, rejected=rejected, own_images=True)
+    return Plan(classes, rejected=rejected, own_images=True, reading=reading)
 
 
 def _list(options: Options) -> tuple[Listing, list[Rejection]]:
     found, empty = Labelled(options.data_root), list[str]()
     for path in options.csv:
         table = LabelTable(path, options.encoding, options.label_column)
-        found.extend(label_table.read(table, options.csv_root))
+        listed = label_table.read(table, options.csv_root)
+        if listed.is_predicted:  # Elsewhere `unknown` may well be a class.
+            listed.drop_unknown()
+        found.extend(listed)
     if not options.csv:
         found, empty = class_folders.read(options.data_root, options.encoding)
     found.tell()

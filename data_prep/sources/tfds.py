@@ -11,20 +11,24 @@ import functools
 import hashlib
 import logging
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from scone_tf.core.errors import InputError, suggestion
-from scone_tf.data import intake, records
+from scone_tf.data import records
+from scone_tf.data.intake import Prepared
+from scone_tf.data.reading import Reading
 from scone_tf.system import console, runtime
 from scone_tf.system.console import log
 
-from .. import splits
+from .. import own_images, splits
 from ..inputs import Slices
-from ..plan import Options, Plan, assign
+from ..plan import Options, Picture, Plan, assign
+
+_MEASURED = 200  # Images for the intensity window. They are held in memory.
 
 
 def plan(options: Options) -> Plan:
@@ -36,16 +40,32 @@ def plan(options: Options) -> Plan:
     total = builder.info.splits.total_num_examples
     feature = builder.info.features[label_key]
     names = dict(enumerate(feature.names)) if feature.num_classes else {}
-    encode = functools.partial(_encode, image_key, options.shorter_side)
+    classes = _find_classes(shards, total, image_key, label_key)
+    is_deep = builder.info.features[image_key].np_dtype == np.uint16
+    measured = _some_images(shards, classes.values(), image_key) if is_deep else ()
+    reading = own_images.settled(options, measured)
+    encode = functools.partial(_encode, image_key, reading, options.shorter_side)
     images = {
         names.get(label, str(label)): Slices(shards, spans, encode)
-        for label, spans in _find_classes(shards, total, image_key, label_key).items()
+        for label, spans in classes.items()
     }
-    return Plan(assign(images, splits.of_own_classes(options, sorted(images))))
+    return Plan(assign(images, splits.of_own_classes(options, sorted(images))), reading=reading)
 
 
-def _encode(key: str, shorter_side: int, record: bytes) -> bytes:
-    return intake.prepare(records.example_image(records.unframe(record), key), shorter_side)
+def _image(key: str, record: bytes) -> bytes:
+    return records.example_image(records.unframe(record), key)
+
+
+def _encode(key: str, reading: Reading, shorter_side: int, record: bytes) -> Prepared:
+    return own_images.encode(reading, shorter_side, _image(key, record))
+
+
+def _some_images(
+    shards: Sequence[Path], classes: Iterable[np.ndarray], key: str
+) -> Iterator[bytes]:
+    spans = np.concatenate([np.empty((0, 3), np.int64), *classes])
+    some = Slices(shards, spans[:: len(spans) // _MEASURED + 1], functools.partial(_image, key))
+    return (item.data for item in some.read() if isinstance(item, Picture))
 
 
 @contextlib.contextmanager

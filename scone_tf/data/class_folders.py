@@ -21,15 +21,18 @@ _NOT_CLASSES = {"images", "imgs", "img", "jpegimages", "labels", "masks", "annot
 
 def read(root: Path, encoding: str | None = None) -> tuple[Labelled, list[str]]:
     """The files of class folders, or of split folders of those, and the classes without a file."""
-    found, folders = Labelled(root), {}
+    found = Labelled(root)
+    folders: dict[Path, str | None] = {}
     splits = split_folders(root)
     if splits:
         for name in _entries(root):
             if name not in splits:
                 found.rejected.append(Rejection(name, "it is not in a train, val or test folder"))
-    for name, split in (splits or {"": None}).items():
-        parent = _unwrapped(root / name) if split else root
-        folders |= dict.fromkeys(_class_folders(found, parent, split, encoding), split)
+    else:
+        folders = dict.fromkeys(_class_folders(found, root, None, encoding))
+    for name, split in splits.items():
+        inner = _class_folders(found, _unwrapped(root / name), split, encoding)
+        folders |= dict.fromkeys(inner, split)
     _add_files(found, folders)
     if splits and not found.rows:
         raise InputError(

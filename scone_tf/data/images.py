@@ -12,19 +12,33 @@ from scone_tf.core.preprocessing import Preprocessing
 Resampler = Callable[[Tensor, Tensor | None, Tensor | None, str], Tensor]
 
 
-def decode_and_resize(encoded: Tensor, preprocessing: Preprocessing) -> Tensor:
-    """Returns float32 [resized_size, resized_size, 3], from 0 to 255, for a JPEG or a PNG."""
+def dct_method(preprocessing: Preprocessing) -> str:
     # Upstream leaves the fast, inexact transform on. The accurate one gives Pillow's pixels.
     upstream = preprocessing.resize in ("meta_dataset", "meta_baseline")
-    image = tf.io.decode_jpeg(encoded, 3, dct_method="" if upstream else "INTEGER_ACCURATE")
-    return resize(image[None], preprocessing)
+    return "" if upstream else "INTEGER_ACCURATE"
+
+
+def decode_and_resize(
+    encoded: Tensor, preprocessing: Preprocessing, framing: str | None = None
+) -> Tensor:
+    """As `resize`, for a JPEG or a PNG."""
+    image = tf.io.decode_jpeg(encoded, 3, dct_method=dct_method(preprocessing))
+    return resize(image[None], preprocessing, framing=framing)
 
 
 def resize(
-    image: Tensor, preprocessing: Preprocessing, resample: Resampler | None = None
+    image: Tensor,
+    preprocessing: Preprocessing,
+    resample: Resampler | None = None,
+    framing: str | None = None,
 ) -> Tensor:
-    """Maps pixels [1, height, width, 3] to float32 [resized_size, resized_size, 3]."""
+    """Maps pixels [1, height, width, 3] to float32 [resized_size, resized_size, 3].
+
+    A `framing` of 'pad' or 'squash' gives [image_size, image_size, 3], which no crop cuts into.
+    """
     side, resample = preprocessing.resized_size, resample or _resample
+    if framing:
+        return _whole(image, preprocessing, resample, framing)
     if preprocessing.resize == "meta_dataset":
         image = _resize_aligned(image, side)
     elif preprocessing.resize == "meta_baseline":
@@ -35,6 +49,21 @@ def resize(
     else:
         image = _resize_shorter_side(image, preprocessing, resample)
     return tf.reshape(image, [side, side, 3])
+
+
+def _whole(
+    image: Tensor, preprocessing: Preprocessing, resample: Resampler, framing: str
+) -> Tensor:
+    side, shape = preprocessing.image_size, tf.shape(image)[1:3]
+    if framing == "squash":
+        return tf.reshape(resample(image, side, side, preprocessing.interpolation), [side, side, 3])
+    longer = tf.reduce_max(shape)
+    size = tf.maximum((shape * side + longer // 2) // longer, 1)
+    image = resample(image, size[0], size[1], preprocessing.interpolation)
+    # The picture's mean colour adds less of an edge than black or white would.
+    mean, before = tf.reduce_mean(image, [1, 2], keepdims=True), (side - size) // 2
+    margins = tf.pad(tf.stack([before, side - size - before], 1), [[1, 1], [0, 0]])
+    return tf.reshape(tf.pad(image - mean, margins) + mean, [side, side, 3])
 
 
 def _resize_aligned(image: Tensor, side: int) -> Tensor:

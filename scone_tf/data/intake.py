@@ -1,65 +1,37 @@
 """Turns any image that a user has into bytes that the pipeline decodes correctly.
 
 Conversion and prediction both pass through here, so an image looks the same to a model either way.
+A source is a path, a file's bytes, a PIL image or an array.
 """
 
 import contextlib
 import io
 import os
-import threading
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
-import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageOps
+from PIL import Image
 
+from scone_tf.data import decoding, in_memory, rendering
+from scone_tf.data.decoding import opened as opened
+from scone_tf.data.image_limits import FILE_BUDGET, MAX_FILE_BYTES
+from scone_tf.data.image_limits import UnreadableImage as UnreadableImage
+from scone_tf.data.mending import jpeg_frame
+from scone_tf.data.notes import Note
+from scone_tf.data.rasters import Pixels, Raster
 from scone_tf.data.reading import Reading
 
-MAX_PIXELS = 150_000_000
-MAX_FILE_BYTES = 1 << 30
 SHORTER_SIDE = 512
-BACKGROUND = (255, 255, 255)
-
-# Raster formats only: Pillow would hand PostScript to Ghostscript, which runs it.
-_FORMATS = ["JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "PPM", "JPEG2000", "AVIF", "ICO", "TGA"]
-
-with contextlib.suppress(ImportError):
-    import pillow_heif
-
-    pillow_heif.register_heif_opener()
-    _FORMATS.append("HEIF")
+_DEFAULTS = Reading()
 
 
-class UnreadableImage(ValueError):
-    """A file that gives no picture. Its message is the reason."""
+class Prepared(NamedTuple):
+    """A JPEG or PNG, its width and height, and what its owner should know about it."""
 
-
-class _Quiet:
-    """Hides Pillow's warnings about size, which we check, and odd metadata.
-
-    `catch_warnings` is not safe across threads: overlapping uses would leave its filter for good.
-    So the first thread enters it, and the last one leaves.
-    """
-
-    def __init__(self) -> None:
-        self._lock, self._users, self._stack = threading.Lock(), 0, contextlib.ExitStack()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._stack.enter_context(warnings.catch_warnings())
-                warnings.filterwarnings("ignore", module=r"PIL\.")
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                self._stack.close()
-
-
-_QUIET = _Quiet()
+    data: bytes
+    size: tuple[int, int]
+    notes: list[Note]
 
 
 def read_file(path: Path) -> bytes:
@@ -73,125 +45,80 @@ def read_file(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise UnreadableImage(error.strerror or str(error)) from None
+    except MemoryError:
+        raise UnreadableImage("there is not enough memory to read it; make it smaller") from None
 
 
 @contextlib.contextmanager
-def opened(data: bytes) -> Iterator[Image.Image]:
-    """Opens an image by its content. Any failure inside the block is an `UnreadableImage`."""
-    too_large = f"it has more than {MAX_PIXELS:,} pixels; make it smaller"
-    if not data:
-        raise UnreadableImage("the file is empty")
-    try:
-        with _QUIET:
-            Image.init()
-            formats = [name for name in _FORMATS if name in Image.OPEN]
-            with Image.open(io.BytesIO(data), formats=formats) as image:
-                if image.width * image.height > MAX_PIXELS:
-                    raise UnreadableImage(too_large)
-                yield image
-    except Image.DecompressionBombError:
-        raise UnreadableImage(too_large) from None
-    except Image.UnidentifiedImageError:
-        if data[4:8] == b"ftyp" and data[8:11] in (b"hei", b"mif") and "HEIF" not in _FORMATS:
-            raise UnreadableImage(
-                'HEIC needs an extra: pip install ".[heic]" in the checkout'
-            ) from None
-        raise UnreadableImage("it is not an image of a known format") from None
-    except (UnreadableImage, MemoryError):
-        raise
-    except Exception as error:  # Pillow's decoders raise many types on damaged input.
-        raise UnreadableImage(f"it is damaged ({error})") from None
+def decoded(source: Any, reading: Reading, shorter_side: int = 0) -> Iterator[Raster]:
+    """A source's raster, which lasts as long as the block."""
+    with contextlib.ExitStack() as stack:
+        if isinstance(source, Image.Image) and reading.window != "legacy":
+            source = in_memory.unread_file(source) or source
+        if isinstance(source, str | os.PathLike):
+            path = Path(source).expanduser()
+            with contextlib.suppress(OSError):
+                stack.enter_context(FILE_BUDGET.holding(path.stat().st_size))
+            source = read_file(path)
+        if isinstance(source, bytes):
+            yield stack.enter_context(decoding.decoded(source, reading, shorter_side))
+            return
+        stack.enter_context(decoding.explained())
+        if isinstance(source, Image.Image):
+            yield in_memory.from_pillow(source, reading)
+        else:
+            yield in_memory.from_array(source, reading)
 
 
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """Scales deep grey images, which `convert` would clip to white."""
-    pixels = np.nan_to_num(np.asarray(image).astype(np.float32))
-    low, high = min(float(pixels.min()), 0), float(pixels.max())
-    usual = (1, 255, 65535) if image.mode == "F" else (65535,)
-    top = next((limit for limit in usual if high <= limit), high)
-    grey = Image.fromarray(((pixels - low) * (255 / (top - low))).round().astype(np.uint8))
-    if isinstance(clear := image.info.get("transparency"), int):
-        grey.putalpha(Image.fromarray(np.where(pixels == clear, 0, 255).astype(np.uint8)))
-    return grey
+def read(source: Any, reading: Reading = _DEFAULTS, shorter_side: int = SHORTER_SIDE) -> Prepared:
+    """A source's picture as a record would hold it, before `invert` and `framing`.
+
+    A plain JPEG is kept byte for byte. An image whose shorter side exceeds `shorter_side` shrinks
+    to it, unless that is 0. Everything else is stored without loss.
+    """
+    with decoded(source, reading, shorter_side) as raster:
+        if (
+            isinstance(raster, Pixels)
+            and raster.plain_jpeg
+            and rendering.is_unchanged(raster, reading)
+        ):
+            return Prepared(raster.plain_jpeg, raster.size, rendering.notes_on_stored(raster))
+        image, notes, has_shrunk = rendering.render(raster, reading, shorter_side)
+        return Prepared(encode(image, lossy=has_shrunk and raster.is_lossy), image.size, notes)
 
 
-def to_rgb(image: Image.Image) -> Image.Image:
-    """The picture as a viewer shows it: upright, 8-bit RGB, transparency over white."""
-    image = ImageOps.exif_transpose(image)
-    if image.mode in ("I", "F") or image.mode.startswith("I;16"):
-        image = _to_eight_bits(image)
-    if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
-        with contextlib.suppress(ImageCms.PyCMSError):
-            srgb = ImageCms.createProfile("sRGB")
-            managed = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB")
-            image = managed or image
-    if image.has_transparency_data:
-        background = Image.new("RGBA", image.size, BACKGROUND)
-        image = Image.alpha_composite(background, image.convert("RGBA"))
-    return image.convert("RGB")
+def prepare(data: bytes, shorter_side: int = SHORTER_SIDE) -> bytes:
+    """The bytes that `read` gives under the default settings."""
+    return read(data, _DEFAULTS, shorter_side).data
 
 
-def _mend_png_transparency(image: Image.Image, data: bytes) -> None:
-    """Pillow rescales a PNG's pixels to 8 bits, but not always its transparent colour."""
-    clear, depth = image.info.get("transparency"), data[24]
-    if image.mode == "RGB" and depth == 16 and isinstance(clear, tuple):
-        image.info["transparency"] = tuple(value >> 8 for value in clear)
-    elif image.mode == "L" and depth < 8 and isinstance(clear, int) and clear < 2**depth:
-        image.info["transparency"] = clear * 255 // (2**depth - 1)
-
-
-def encode(image: Image.Image, shorter_side: int = SHORTER_SIDE, lossy: bool = False) -> bytes:
-    """Encodes a picture as PNG; or as JPEG, if it was `lossy` and has to shrink anyway."""
-    image = to_rgb(image)
-    shrinks = 0 < shorter_side < min(image.size)
-    if shrinks:
-        width, height = (round(side * shorter_side / min(image.size)) for side in image.size)
-        image = image.resize((width, height), Image.Resampling.LANCZOS, reducing_gap=3)
-    image.info.clear()
+def encode(image: Image.Image, lossy: bool = False) -> bytes:
     buffer = io.BytesIO()
-    if shrinks and lossy:
+    if lossy:
         image.save(buffer, "JPEG", quality=95, subsampling=0)
     else:
         image.save(buffer, "PNG", compress_level=3)
     return buffer.getvalue()
 
 
-def prepare(data: bytes, shorter_side: int = SHORTER_SIDE) -> bytes:
-    """Returns a JPEG or PNG of a file's picture (of an animation, the first frame).
-
-    A plain JPEG is kept byte for byte. An image whose shorter side exceeds `shorter_side` shrinks
-    to it, unless that is 0. Everything else is stored without loss.
-    """
-    with opened(data) as image:
-        small = not 0 < shorter_side < min(image.size)
-        is_jpeg = image.format in ("JPEG", "MPO")
-        if is_jpeg and not small:
-            image.draft(None, (2 * shorter_side, 2 * shorter_side))  # Decodes at a fraction.
-        image.load()
-        upright = image.getexif().get(ExifTags.Base.Orientation, 1) not in range(2, 9)
-        # TensorFlow refuses JPEGs without an end marker, which Pillow can let pass.
-        plain = image.format == "JPEG" and image.mode in ("RGB", "L") and data.endswith(b"\xff\xd9")
-        if plain and small and upright:
-            return data
-        if image.format == "PNG":
-            _mend_png_transparency(image, data)
-        return encode(image, shorter_side, lossy=is_jpeg or image.format in ("HEIF", "AVIF"))
+def to_rgb(image: Image.Image) -> Image.Image:
+    """A PIL image as a viewer shows it: upright, 8-bit sRGB, and opaque."""
+    return rendering.render(in_memory.from_pillow(image, _DEFAULTS), _DEFAULTS).image
 
 
-def thumbnail(
-    source: str | os.PathLike | bytes, side: int, reading: Reading | None = None
-) -> Image.Image:
-    """A file's upright RGB picture, at most `side` wide and high, and without metadata."""
-    with opened(source if isinstance(source, bytes) else read_file(Path(source))) as image:
-        image.draft(None, (side, side))
-        picture = to_rgb(image)
-    picture.thumbnail((side, side))
-    picture.info.clear()
-    return picture
+def thumbnail(source: Any, side: int, reading: Reading | None = None) -> Image.Image:
+    """A source's upright RGB picture, at most `side` wide and high, and without metadata."""
+    reading = reading or _DEFAULTS
+    with decoded(source, reading, side) as raster:
+        image = rendering.render(raster, reading, side).image
+    image.thumbnail((side, side))
+    return image
 
 
 def check_stored(data: bytes) -> None:
     """Raises `UnreadableImage` unless a record's image is a whole JPEG or PNG."""
+    if (frame := jpeg_frame(data)) and frame.is_lossless:
+        raise UnreadableImage("its image is a lossless JPEG, which TensorFlow cannot decode")
     try:
         with Image.open(io.BytesIO(data), formats=["JPEG", "PNG"]) as image:
             image.draft(None, (1, 1))  # An eighth of a JPEG's size shows damage just as well.

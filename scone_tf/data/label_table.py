@@ -55,12 +55,14 @@ class Labelled:
 
     Attributes:
         cells: Of each row, the further columns that `read` was asked to keep, by heading.
+        is_predicted: Whether the table is one that `predict` wrote.
     """
 
     root: Path
     rows: list[Row] = dataclasses.field(default_factory=list)
     rejected: list[Rejection] = dataclasses.field(default_factory=list)
     cells: dict[Row, dict[str, str]] = dataclasses.field(default_factory=dict)
+    is_predicted: bool = False
     notes: list[str] = dataclasses.field(default_factory=list)
     warnings: list[str] = dataclasses.field(default_factory=list)
 
@@ -75,6 +77,12 @@ class Labelled:
         self.rejected += other.rejected
         self.notes += other.notes
         self.warnings += other.warnings
+
+    def drop_unknown(self) -> None:
+        rows = [row for row in self.rows if row.label != _NO_CLASS]
+        if dropped := len(self.rows) - len(rows):
+            self.notes.append(f"Rows with the label {_NO_CLASS!r} are left out ({dropped:,}).")
+        self.rows = rows
 
     def tell(self) -> None:
         for note in self.notes:
@@ -128,7 +136,7 @@ class _RowReader:
         self._contested: dict[str, str] = {}  # A second such cell.
         self._has_labels = False
         self._kept = {name: i for name in keep if (i := columns.headed(name)) is not None}
-        self._is_predicted = None not in (columns.headed("score"), columns.headed("distance"))
+        self._found.is_predicted = None not in (columns.headed("score"), columns.headed("distance"))
         self._width = max(len(columns.header.cells), max(columns.labels) + 1, paths.column + 1)
         # Rows then share one string for each class and split.
         self._label = functools.cache(_clean_label)
@@ -194,7 +202,7 @@ class _RowReader:
             return f"there is no file {name!r}"
         if len(found) > 1:
             return f"{name!r} could be {found[0]!r} or {found[1]!r}; give its whole path"
-        if not labels or (self._is_predicted and labels[0] == _NO_CLASS):
+        if not labels:
             return f"{name!r} {NO_LABEL}"
         if len(labels) > 1 or labels[0].startswith(_SEVERAL_CHOICES):
             return f"{name!r} has several labels, and an image has one class"

@@ -39,7 +39,7 @@ def one_spelling(names: Iterable[str], earlier: Iterable[str] = ()) -> dict[str,
     groups = collections.defaultdict(list)
     for name in sorted({*names, *kept}):
         groups[unicodedata.normalize("NFC", name)].append(name)
-    chosen = {}
+    chosen: dict[str, str] = {}
     for composed, group in groups.items():
         usual = group[0] if len(group) == 1 else composed
         spelling = next((name for name in group if name in kept), usual)

@@ -159,7 +159,7 @@ def _find_header(paths: Paths, wanted: str | None) -> Line:
 
 def _survey(paths: Paths, header: Line) -> tuple[set[int], set[int]]:
     """The columns that hold anything, and those that hold more than 0 and 1."""
-    filled, worded = set(), set()
+    filled, worded = set[int](), set[int]()
     for line in body(paths, header):
         if line.cell(paths.column) and (filled or paths.names_an_image(line)):
             for column, cell in enumerate(line.cells):

@@ -1,7 +1,9 @@
 """Writes a fitted classifier as a SavedModel or a LiteRT file, which run without this package."""
 
 import contextlib
+import dataclasses
 import io
+import json
 import os
 import re
 import tempfile
@@ -10,16 +12,19 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.lite.python.convert_phase import ConverterError  # It has no public name.
+from tensorflow.lite.python import schema_py_generated as schema
+from tensorflow.lite.python.convert_phase import ConverterError  # Neither is public.
 
 from scone_tf.backbones.embedding import Execution
 from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import InputError
-from scone_tf.data import images
+from scone_tf.data import images, windows
+from scone_tf.inference import serving
 from scone_tf.inference.fitted import Fitted
 from scone_tf.inference.pixels import model_pixels
 from scone_tf.inference.prediction import UNKNOWN
 from scone_tf.system import files, interrupts, runtime
+from scone_tf.system.console import log
 
 
 def _resize_weights(old: Tensor, new: Tensor, interpolation: str) -> Tensor:
@@ -55,6 +60,17 @@ def _keep_variables(root: tf.Module, function: Any) -> None:
     root.weights = list(function.get_concrete_function().variables)
 
 
+def _with_stated_side(content: bytes, side: int) -> bytearray:
+    """Gives the input the shape [1, side, side, 3], and leaves it free to take any other.
+
+    The converter states 1 for a free side, and apps resize their images to the stated shape.
+    """
+    edited = bytearray(content)
+    graph = schema.Model.GetRootAs(edited).Subgraphs(0)
+    graph.Tensors(graph.Inputs(0)).ShapeAsNumpy()[1:3] = side  # A view into `edited`.
+    return edited
+
+
 class Exporter:
     """Traces `embed` and the head. Images beyond `max_distance` get the label 'unknown'."""
 
@@ -79,20 +95,27 @@ class Exporter:
                 serve, [tf.TensorSpec(spec.shape, spec.dtype, name)], autograph=False
             )
 
-        root = tf.Module()
+        def resize(image: Tensor) -> Tensor:
+            return images.resize(image[None], settings, framing=self._reading.framing)
+
+        root, dct_method = tf.Module(), images.dct_method(settings)
         root.files = signature(
             "files", tf.TensorSpec([None], tf.string),
-            lambda encoded: images.decode_and_resize(encoded, settings),
+            lambda encoded: resize(serving.decode(encoded, self._reading, dct_method)),
         )  # fmt: skip
-        root.pixels = signature(
-            "pixels", tf.TensorSpec([None, None, None, 3], tf.uint8),
-            lambda image: images.resize(image[None], settings),
-        )  # fmt: skip
+        root.pixels = signature("pixels", tf.TensorSpec([None, None, None, 3], tf.uint8), resize)
         root.class_names = tf.function(
             lambda: {"class_names": tf.constant(self._names)}, [], autograph=False
         )
+        root.reading = tf.function(self._described_reading, [], autograph=False)
+        signatures = {name: getattr(root, name) for name in ("pixels", "class_names", "reading")}
+        if window := serving.only_window(self._reading):
+            root.samples = signatures["samples"] = signature(
+                "samples", tf.TensorSpec([None, None, None, 3], tf.float32),
+                lambda samples: resize(serving.to_levels(samples, *window)),
+            )  # fmt: skip
         _keep_variables(root, root.files)
-        signatures = {"pixels": root.pixels, "class_names": root.class_names}
+        self._tell_callers_part("`pixels`")
         with (
             runtime.writing_to(path),
             tempfile.TemporaryDirectory(dir=path.parent, prefix=".export") as scratch,
@@ -109,8 +132,11 @@ class Exporter:
     def write_litert(self, path: Path) -> None:
         def serve(pixels: Tensor) -> dict[str, Tensor]:
             settings = self._preprocessing
-            resized = images.resize(tf.cast(pixels, tf.float32), settings, resample_by_products)
+            image, framing = tf.cast(pixels, tf.float32), self._reading.framing
+            resized = images.resize(image, settings, resample_by_products, framing)
             outputs = self._outputs(model_pixels(resized, settings, self._reading)[None])
+            if self._callers_part():  # Only then, since some apps take the outputs by position.
+                outputs |= self._described_reading()
             return outputs | {"class_names": tf.constant(self._names)}
 
         root = tf.Module()
@@ -130,8 +156,36 @@ class Exporter:
                     f"LiteRT cannot run this classifier: {cause}. Export a SavedModel, or choose "
                     "another head, such as 'means'."
                 ) from None
+        side = (
+            self._preprocessing.image_size
+            if self._reading.framing
+            else self._preprocessing.resized_size
+        )
         with files.atomic_write(path) as file:
-            file.write(content)
+            file.write(_with_stated_side(content, side))
+        self._tell_callers_part("The LiteRT file")
+
+    def _described_reading(self) -> dict[str, Tensor]:
+        return {"reading": tf.constant([json.dumps(dataclasses.asdict(self._reading))])}
+
+    def _callers_part(self) -> list[str]:
+        """The steps of the classifier's `Reading` that come before 8-bit RGB pixels."""
+        reading, steps = self._reading, []
+        if reading.page:
+            steps.append(f"take page {reading.page}")
+        if reading.bands:
+            steps.append(f"take the bands {','.join(map(str, reading.bands))}")
+        if window := serving.only_window(reading):
+            steps.append(f"map the values from {windows.describe(window)} onto 0 to 255")
+        elif reading.task_windows or reading.window in ("image", "full"):
+            steps.append("apply the window that the output `reading` describes")
+        return steps
+
+    def _tell_callers_part(self, subject: str) -> None:
+        if steps := self._callers_part():
+            log.info(
+                "%s takes 8-bit RGB, so its caller must first %s.", subject, ", then ".join(steps)
+            )
 
     def _outputs(self, pixels: Tensor) -> dict[str, Tensor]:
         execution = self._learner.embedder.execution

@@ -13,7 +13,6 @@ from scone_tf.data import class_folders as layouts
 from scone_tf.data import file_kinds, label_table, listing
 from scone_tf.data.label_table import Labelled, LabelTable
 from scone_tf.data.table_text import IMAGE_NAME
-from scone_tf.inference.prediction import UNKNOWN
 from scone_tf.system import console
 
 _LAYOUT = (
@@ -72,7 +71,7 @@ def is_table(path: str | os.PathLike) -> bool:
 
 
 def table_rows(path: str | os.PathLike) -> list[TableRow]:
-    """The rows of a table that have a file and a label other than 'unknown'."""
+    """The rows of a table that have a file and a label, which may be 'unknown'."""
     found = _read_table(_checked(path), keep=("labelled_by", "predicted", "score"))
     found.tell()
     return [
@@ -128,13 +127,10 @@ def _from_folders(root: Path, encoding: str | None, least_classes: int) -> Label
 
 def _read_table(table: LabelTable, keep: Sequence[str] = ()) -> Labelled:
     found = label_table.read(table, keep=keep)
-    rows = [row for row in found.rows if row.label != UNKNOWN]
     faults = [each for each in found.rejected if not each.reason.endswith(label_table.NO_LABEL)]
-    if unlabelled := len(found.rows) - len(rows) + len(found.rejected) - len(faults):
-        found.notes.append(
-            f"Rows whose label is empty or {UNKNOWN!r} are no examples ({unlabelled:,})."
-        )
-    found.rows, found.rejected = rows, faults
+    if unlabelled := len(found.rejected) - len(faults):
+        found.notes.append(f"Rows without a label are no examples ({unlabelled:,}).")
+    found.rejected = faults
     if faults:
         found.warnings.append(f"Rows are left out ({len(faults):,}): {_some(found)}.")
     return found
@@ -142,6 +138,7 @@ def _read_table(table: LabelTable, keep: Sequence[str] = ()) -> Labelled:
 
 def _from_table(table: LabelTable, least_classes: int) -> Labelled:
     found = _read_table(table)
+    found.drop_unknown()
     if (count := len({row.label for row in found.rows})) < least_classes:
         problem = f"{table} needs labelled images of {least_classes} classes, but has {count}."
         raise InputError(" ".join([problem, *found.notes, *found.warnings]))

@@ -1,10 +1,14 @@
+import json
 import os
+import shutil
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from data_prep import report
 from scone_tf import data
+from tests.data.drawn import as_rgb, grey, scene, stretched, tiff
 from tests.data.helpers import decoded, difference, encoded, photo
 from tests.data_prep.helpers import Converted, attempt, class_folders, jpeg, run, write_files
 from tests.miniatures import assert_refused
@@ -140,3 +144,45 @@ def test_mistakes_in_flags_are_refused_and_leave_nothing(tmp_path, flags, cause)
         del usual[0]
     assert_refused(run(*usual, *(flag.format(tmp_path) for flag in flags)), cause)
     assert not list(tmp_path.glob("records/*")) and len(os.listdir(tmp_path / "in")) == 3
+
+
+def microscope(root, tops):
+    counts = {name: stretched(grey(), 0, top, np.uint16) for name, top in tops.items()}
+    return write_files(root, {name: tiff(array) for name, array in counts.items()})
+
+
+def test_deep_images_share_a_window_that_is_printed_and_stored(tmp_path):
+    microscope(tmp_path / "in", {"dim/1.tif": 1000, "bright/1.tif": 4095, "dim/dark.tif": 40})
+    made = convert(tmp_path)
+    assert "window of all uint16 images is 0 to 4095" in made.err
+    assert made.report["reading"]["task_windows"] == [["uint16", 0, 4095]]
+    assert difference(decoded(made.images["bright"][0]), as_rgb(grey())) == 0
+    assert difference(decoded(made.images["dim"][0]), as_rgb(grey()) * (1000 / 4095)) < 0.5
+    assert "dim/dark.tif: it is blank" in made.err and len(made.report["warnings"]) == 1
+    assert run("verify", f"--records_root_dir={tmp_path}/records").status == 0
+    assert "already converted" in convert(tmp_path).err
+    other = attempt("folder", tmp_path / "in", tmp_path / "records", "--name=made", "--window=0,9")
+    assert_refused(other, "other flags")
+
+
+def test_a_continued_conversion_keeps_its_window(tmp_path, monkeypatch):
+    microscope(tmp_path / "in", {"a/1.tif": 4095, "b/1.tif": 2000})
+    with monkeypatch.context() as patch:
+        patch.setattr(report, "build", lambda *_: open(tmp_path / "the disk is gone"))  # noqa: SIM115
+        assert attempt("folder", tmp_path / "in", tmp_path / "records", "--name=made").status == 2
+    microscope(tmp_path / "in", {"b/2.tif": 60_000})
+    made = convert(tmp_path)
+    assert "1 of 2 classes are done" in made.err
+    assert difference(decoded(made.images["b"][0]), as_rgb(grey()) * (2000 / 4095)) < 0.5
+
+
+def test_the_flags_for_reading_shape_the_records(tmp_path):
+    write_files(tmp_path / "in", {"a/1.tif": tiff(scene(0, 20, 60, 5), planarconfig="contig")})
+    made = convert(tmp_path, "--bands=5,1,2", "--framing=pad", "--invert")
+    stored = decoded(made.images["a"][0])
+    np.testing.assert_array_equal(stored[20:40], 255 - scene(0, 20, 60, 5)[..., [4, 0, 1]])
+    assert stored.shape == (60, 60, 3) and not made.report["warnings"]
+    shutil.rmtree(made.folder)
+    assert decoded(convert(tmp_path, "--framing=squash").images["a"][0]).shape == (20, 20, 3)
+    stored = json.loads((made.folder / "conversion.json").read_text())
+    assert stored["reading"]["framing"] == "squash" and stored["warnings"][0]["kind"] == "bands"

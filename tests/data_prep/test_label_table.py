@@ -1,10 +1,13 @@
+import json
 import unicodedata
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 from scone_tf.core.errors import InputError
 from scone_tf.data import label_table
-from tests.data_prep.helpers import Converted, jpeg, write_files
+from tests.data_prep.helpers import Converted, jpeg, run, write_files
 
 PLAIN = 'path,label\nimg/1.jpg,007\nimg/café 2.jpg,"Müller’s owl, barn"\nimg/3.jpg,NA\n'
 ROWS = [("img/1.jpg", "007"), ("img/café 2.jpg", "Müller’s owl, barn"), ("img/3.jpg", "NA")]
@@ -87,3 +90,127 @@ def test_a_table_converts_with_its_splits_and_warnings(tmp_path):
     assert made.images == {"Cooper's hawk": [jpeg(1)], "cooper’s hawk": [jpeg(2)], "owl": [jpeg(1)]}
     assert made.spec.classes_per_split == (1, 1, 1)
     assert "differ only in case" in made.err and "Duplicates" in made.err
+
+
+FILES = {"train/01.jpg": "cat", "train/my b.png": "barn owl", "train/c.JPG": "猫"}
+
+
+def export(line, header="", end="\n"):
+    rows = (
+        line.format(n=n, path=path, name=Path(path).name, stem=Path(path).stem, label=label)
+        for n, (path, label) in enumerate(FILES.items(), 1)
+    )
+    return header + end.join(rows) + "\n"
+
+
+def one_hot(separator):
+    rows = [["filename", *FILES.values(), "Unlabeled"]]
+    rows += [[path, *(str(int(path == each)) for each in FILES), "0"] for path in FILES]
+    return "".join(separator.join(row) + "\n" for row in rows)
+
+
+TASK = (
+    '{{"id": {n}, "annotations": [{{"result": [{{"value": {{"choices": ["{label}"]}}}}]}}],\n'
+    ' "data": {{"image": "/data/upload/3/0a1b2c3{n}-{name}"}}}}'
+)
+EXPORTS = {
+    "Kaggle": export("{stem},{label}", "id,label\n"),
+    "Kaggle with row numbers": export("{n},{stem},{label}", ",image_id,label\n"),
+    "bare names": export("{name},{label}", "image,label\n"),
+    "Label Studio": export(
+        "{n},{label},/data/upload/3/0a1b2c3{n}-{name},2.5", "id,choice,image,lead_time\n"
+    ),
+    "Label Studio's local files": export(
+        "/data/local-files/?d=pets/{path},{label}", "image,choice\n"
+    ),
+    "Label Studio's JSON": export(TASK, "[", ",") + "]",
+    "addresses": export("s3://pets/{path}?v=2,{label}").replace("my b", "my%20b"),
+    "Roboflow": one_hot(", "),
+    "Roboflow with semicolons": one_hot(";"),
+    "Hugging Face": export('{{"file_name": "{path}", "label": "{label}", "box": [1, 2]}}'),
+    "Windows": export("D:/Pets/{path},{label}", "path,label\n").replace("/", "\\"),
+    "spaces": export("{path} {label}"),
+    "other letter case": export("{path},{label}", "PATH,LABEL\n")
+    .replace("train", "Train")
+    .replace("JPG", "jpg"),
+}
+
+
+@pytest.fixture
+def pets(tmp_path):
+    # The test images have the same names, and numbered files lie about.
+    others = [path.replace("train", "test") for path in FILES] + ["test/1.jpg", "test/2.jpg"]
+    return write_files(tmp_path, {path: jpeg(n) for n, path in enumerate([*FILES, *others])})
+
+
+def read_file(folder, content, encoding=None):
+    write_files(folder, {"train.csv": content})
+    return label_table.read(label_table.LabelTable(folder / "train.csv", encoding))
+
+
+@pytest.mark.parametrize("tool", EXPORTS)
+def test_exports_of_labelling_tools(pets, tool):
+    found = read_file(pets, EXPORTS[tool])
+    assert {row.path: row.label for row in found.rows} == FILES
+    assert not found.rejected and not found.warnings
+    assert "'barn owl', 'cat', '猫'" in found.notes[-1]
+
+
+def test_a_row_never_borrows_another_rows_file(pets):
+    (pets / "test/01.jpg").unlink()
+    found = read_file(pets, "train/01.jpg,cat\ntest/01.jpg,dog\nother/c.JPG,owl\n")
+    assert found.rows == [("train/01.jpg", "cat", None)] and len(found.rejected) == 2
+    uploads = "/data/upload/1/0000000{}-01.jpg,{}\n"
+    found = read_file(pets, uploads.format(1, "cat") + uploads.format(2, "dog"))
+    assert not found.rows and "could be 'train/01.jpg'" in found.rejected[0].reason
+
+
+def test_a_name_that_fits_two_files_is_not_guessed(pets):
+    write_files(pets, {"labels.csv": "id,label\n01,cat\n2,dog\n"})
+    found = label_table.read(label_table.LabelTable(pets / "labels.csv"))
+    assert found.rows == [("test/2.jpg", "dog", None)]
+    assert "'test/01.jpg' or 'train/01.jpg'" in found.rejected[0].reason
+
+
+def test_valid_utf8_is_never_garbled(pets):
+    rng = np.random.default_rng(0)
+    for start in (0xC0, 0x141, 0x3B1, 0x430, 0x5D0, 0x3042, 0x732B, 0xAC00, 0x1F400):
+        for _ in range(10):
+            label = "".join(chr(start + n) for n in rng.integers(20, size=rng.integers(1, 4)))
+            assert read_file(pets, f"train/01.jpg,{label}").rows[0].label == label
+
+
+@pytest.mark.parametrize(
+    ("encoding", "label"), [("cp1250", "żółw"), ("cp1251", "пёс"), ("gbk", "狗")]
+)
+def test_another_code_page_is_named_and_can_be_set(pets, encoding, label):
+    content = f"path,label\ntrain/01.jpg,{label}\n".encode(encoding)
+    assert "windows-1252" in (warning := read_file(pets, content).warnings[0])
+    assert "--encoding" in warning
+    assert read_file(pets, content, encoding).rows[0].label == label
+    for wrong in ("utf-8", "klingon"):
+        with pytest.raises(InputError, match="Check --encoding"):
+            read_file(pets, content, wrong)
+
+
+def test_several_labels_and_repeated_rows_are_reported(pets):
+    rows = (
+        "train/01.jpg,hot dog\ntrain/c.JPG,cat\ntest/1.jpg,dog\ntest/2.jpg,cat dog\ntrain/c.JPG,cat"
+    )
+    found = read_file(pets, rows)
+    repeats, several = found.warnings
+    assert len(found.rows) == 4 and "line 5" in repeats
+    assert "several labels: 'cat dog'." in several
+    found = read_file(pets, "file,a,b\ntest/1.jpg,1,1\ntest/2.jpg,0,0\ntrain/01.jpg,0,1\n")
+    assert found.rows == [("train/01.jpg", "b", None)]
+    assert "several labels" in found.rejected[0].reason and "no label" in found.rejected[1].reason
+
+
+def test_each_of_several_tables_is_converted(tmp_path):
+    tables = {"a/labels.csv": "1.jpg,кот".encode("cp1251"), "b/labels.csv": "1.jpg,dog"}
+    write_files(tmp_path / "in", {"a/1.jpg": jpeg(1), "b/1.jpg": jpeg(2)} | tables)
+    flags = [f"--csv={tmp_path}/in/{name}" for name in tables]
+    done = run("folder", *flags, "--encoding=cp1251", f"--records_root_dir={tmp_path}/records")
+    assert done.status == 0, done.err
+    report = json.loads((tmp_path / "records/in/conversion.json").read_text())
+    assert report["files"] == [["b/1.jpg"], ["a/1.jpg"]] and "'кот'" in done.err

@@ -4,15 +4,21 @@ import json
 import subprocess
 import sys
 
+import imagecodecs
 import numpy as np
 import pytest
 import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
 from PIL import Image
 
 from scone_tf import FewShotClassifier, InputError, export, predict
 from scone_tf.core.origin import Origin
+from scone_tf.data.reading import Reading
 from scone_tf.heads.mahalanobis import MahalanobisHead
+from scone_tf.inference import serving
 from scone_tf.storage import model_store
+from tests.data.drawn import as_rgb, grey, scene, seen, stretched
+from tests.data.helpers import encoded
 from tests.inference import samples
 from tests.miniatures import assert_refused, call, make_learner, with_origin
 
@@ -20,6 +26,7 @@ from tests.miniatures import assert_refused, call, make_learner, with_origin
 LITERT = """
 import json, sys
 sys.modules["scone_tf"] = sys.modules["tensorflow"] = None
+import imagecodecs
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 from PIL import Image
@@ -67,6 +74,75 @@ def test_command_class_and_both_exports_agree(models, tmp_path, name):
     assert loaded.signatures["class_names"]()["class_names"].numpy()[1].decode() == "grün"
     graph = (tmp_path / "served" / "saved_model.pb").read_bytes()
     assert b"PyFunc" not in graph  # Such an op would call back into this package.
+
+
+@pytest.mark.slow
+def test_exports_keep_the_window_and_the_framing_and_state_a_usable_shape(models, tmp_path):
+    def counts(seed, top):
+        return stretched(grey(seed, 20, 70), 0, top, np.uint16)
+
+    examples = [counts(seed, top) for top in (1200, 4000) for seed in range(3)]
+    classifier = FewShotClassifier(models["public"], reading=Reading(framing="pad"))
+    classifier.fit(examples, ["dim"] * 3 + ["bright"] * 3).save(tmp_path / "saved")
+    classifier, queries = (
+        FewShotClassifier.load(tmp_path / "saved"),
+        [counts(7, 1200), counts(7, 4000)],
+    )
+    assert classifier.predict(queries).tolist() == ["dim", "bright"]
+    scores, levels = (
+        classifier.predict_proba(queries),
+        as_rgb(queries[0] * (255 / 4095)).round().astype(np.uint8),
+    )
+
+    classifier.export(tmp_path / "served")
+    served = tf.saved_model.load(str(tmp_path / "served")).signatures
+    for found in (
+        served["serving_default"](
+            files=tf.constant([bytes(imagecodecs.png_encode(x)) for x in queries])
+        ),
+        served["samples"](samples=tf.constant(np.stack([*map(as_rgb, queries)]), tf.float32)),
+    ):
+        np.testing.assert_allclose(found["probabilities"], scores, atol=1e-4)
+    webp = served["serving_default"](files=tf.constant([encoded(levels, "WEBP", lossless=True)]))
+    np.testing.assert_allclose(webp["probabilities"], scores[:1], atol=1e-4)
+    stored = json.loads(served["reading"]()["reading"].numpy()[0])
+    assert (stored["task_windows"], stored["framing"]) == ([["uint16", 0, 4095]], "pad")
+
+    classifier.export(tmp_path / "a.tflite")
+    app = Interpreter(str(tmp_path / "a.tflite"))
+    app.allocate_tensors()
+    (stated,) = app.get_input_details()
+    resized = np.asarray(Image.fromarray(levels).resize(stated["shape"][1:3]))
+    assert resized.shape[0] > 8
+    app.set_tensor(stated["index"], resized[None])
+    app.invoke()
+    outputs = [app.get_tensor(each["index"]) for each in app.get_output_details()]
+    (probabilities,) = (each for each in outputs if each.shape == (1, 2))
+    np.testing.assert_allclose(probabilities, classifier.predict_proba(resized), atol=5e-3)
+    found = Interpreter(str(tmp_path / "a.tflite")).get_signature_runner()(pixels=levels[None])
+    np.testing.assert_allclose(found["probabilities"], scores[:1], atol=5e-3)
+    assert json.loads(found["reading"][0]) == stored
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"window": "image"}, {"window": (9, 900)}, {"bands": (3, 2, 1)}, {"background": "black"}],
+)
+def test_a_served_model_decodes_as_intake_does(settings):
+    rgba, frames = scene(bands=4), {"save_all": True, "append_images": [Image.fromarray(scene(1))]}
+    for data in (
+        encoded(scene(), "JPEG"),
+        encoded(scene(), "WEBP"),
+        encoded(scene(), "WEBP", lossless=True, **frames),
+        encoded(rgba, "WEBP", lossless=True, exact=True),
+        encoded(rgba),
+        encoded(grey() > 99),
+        encoded(stretched(grey(), 0, 4095, np.uint16)),
+        encoded(stretched(grey(), 30_000, 31_000, np.uint16)),
+        bytes(imagecodecs.png_encode(stretched(rgba, 0, 65535, np.uint16))),
+    ):
+        found = serving.decode(tf.constant(data), Reading(**settings), "INTEGER_ACCURATE")
+        np.testing.assert_allclose(found, seen(data, **settings)[0], atol=1)
 
 
 def test_an_export_never_replaces_other_files(folders, tmp_path):

@@ -6,9 +6,12 @@ from PIL import Image
 from data_prep import __main__ as command
 from scone_tf.core.preprocessing import RESIZES, Preprocessing
 from scone_tf.data import images, pipeline
+from scone_tf.data.reading import Reading
 from scone_tf.data.store import ClassStore
 from scone_tf.inference.exporting import resample_by_products
 from scone_tf.inference.pixels import PixelReader
+from scone_tf.system.console import log
+from tests.data.drawn import scene
 from tests.miniatures import call
 
 
@@ -59,3 +62,35 @@ def test_litert_resizes_as_tensorflow_does(resize, interpolation):
         gaps = np.abs(ours - images.resize(image, settings))
         assert gaps.max() <= 1
         assert gaps.mean() < 0.1
+
+
+CROPPING = Preprocessing(28, "shorter_side", "bicubic", 0.875)
+
+
+def test_padding_and_squashing_keep_the_whole_picture():
+    wide = scene(0, 40, 160)
+    padded, squashed = (PixelReader(CROPPING, Reading(framing=x))(wide) for x in ("pad", "squash"))
+    for found, height in ((padded[10:17], 7), (squashed, 28)):
+        expected = np.asarray(Image.fromarray(wide).resize((28, height)), float)
+        assert np.abs(found - expected).mean() < 1
+    margins = np.concatenate([padded[:10], padded[17:]])
+    assert np.abs(margins - wide.mean((0, 1))).max() < 2
+
+
+def test_a_lost_subject_is_warned_of_with_its_cause(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(log, "propagate", True)
+    aside = np.full((40, 76, 3), 90, np.uint8)
+    aside[:, :10] = scene(0, 40, 10)
+    pictures = {"fine": scene(), "aside": aside, "dark": scene() // 30}
+    pictures |= {f"wide{n}": scene(n, 20, 80) for n in range(13)}
+    for name, pixels in pictures.items():
+        Image.fromarray(pixels).save(tmp_path / name, "PNG")
+    paths = [tmp_path / name for name in pictures]
+    assert len(list(PixelReader(CROPPING).each(paths, 4))) == 16
+    aside, dark, *wide, rest = (text.removeprefix(f"{tmp_path}/") for text in caplog.messages)
+    assert aside.startswith("aside: its centre crop") and "--framing=pad" in aside
+    assert dark.startswith("dark: it is blank")
+    assert len(wide) == 10 and "keeps only 22%" in wide[0] and "3 more" in rest
+    caplog.clear()
+    list(PixelReader(CROPPING, Reading(framing="pad")).each(paths, 4))
+    assert len(caplog.messages) == 1

@@ -1,0 +1,263 @@
+"""Reads a TIFF's samples with tifffile, and honours what its tags say about them."""
+
+import contextlib
+import io
+import logging
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import IO, Any
+
+import numpy as np
+import tifffile
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
+
+from scone_tf.data import file_kinds, rasters
+from scone_tf.data import image_limits as limits
+from scone_tf.data.image_limits import UnreadableImage
+from scone_tf.data.notes import Note
+from scone_tf.data.rasters import Samples
+from scone_tf.data.reading import Reading
+
+Reserve = Callable[[int], None]  # Waits until that many bytes may be decoded.
+STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_ORIENTATION, _PROFILE, _NO_DATA, _DNG_VERSION = 274, 34675, 42113, 50706
+_GEO_TAGS = (33550, 33922, 34264, 34735)
+_RAW = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
+_PLAIN = (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE)
+_MOST_TRAILING_BANDS = 16
+
+# It logs each odd tag without the file's name. What matters reaches the user as a refusal.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
+logging.getLogger("tifffile").propagate = False
+
+
+def is_deep(file: IO[bytes]) -> bool:
+    """Whether the first picture may need a window. It reads only the header."""
+    with contextlib.suppress(Exception), tifffile.TiffFile(file) as tiff:
+        page = tiff.pages.first
+        return bool(page.is_reduced or page.dtype not in (np.uint8, np.bool_))
+    return False
+
+
+def read(data: bytes, reading: Reading, reserve: Reserve) -> Samples | None:
+    """Gives None for the colour models that Pillow converts, such as Lab and plain YCbCr."""
+    # A description can name other files, which are none of our business.
+    with tifffile.TiffFile(io.BytesIO(data), _multifile=False) as tiff:
+        _check_file(tiff)
+        stacks = [_Stack(series, reading) for series in _pictures(tiff)]
+        total, position = sum(stack.pages for stack in stacks), (reading.page or 1) - 1
+        if position >= total:
+            raise UnreadableImage(f"it has no page {reading.page}, only {total}; change --page")
+        for stack in stacks:
+            if position < stack.pages:
+                break
+            position -= stack.pages
+        if not _is_ours(stack.tags):
+            return None
+        samples = _interpret(stack, position, reading, reserve)
+    if total > 1 and reading.page is None:
+        other = ", or --bands if they are channels" if stack.bands == 1 and total < 20 else ""
+        text = f"it has {total:,} pages, and only the first is read; choose with --page{other}"
+        samples.notes.append(Note("pages", text))
+    return samples
+
+
+def _check_file(tiff: tifffile.TiffFile) -> None:
+    """Refuses what would take long or fill the memory, before tifffile sorts the pages."""
+    if not tiff.pages:
+        raise UnreadableImage("it is damaged (it has no pages, and is perhaps cut short)")
+    first = tiff.pages.first
+    inner: list[Any] = [page.keyframe for page in (first.pages or [])[:8]]
+    if _DNG_VERSION in first.tags or any(page.photometric in _RAW for page in [first, *inner]):
+        raise UnreadableImage(file_kinds.CAMERA_RAW)
+    if len(first.description) > limits.MAX_METADATA_BYTES:
+        raise UnreadableImage(
+            f"its description is over {limits.MAX_METADATA_BYTES >> 20} MiB of metadata; save it "
+            "without that"
+        )
+    claimed = 0
+    for element in re.findall(r"Pixels\s[^<>]*", first.description):  # OME's.
+        claimed += math.prod(map(int, re.findall(r"Size[ZCT]\s*=\s*[\"'](\d{1,18})", element)))
+    with contextlib.suppress(IndexError):
+        tiff.pages[limits.MAX_PAGES]
+        claimed = limits.MAX_PAGES + 1
+    _check_pages(claimed)
+
+
+def _check_pages(count: int) -> None:
+    if count > limits.MAX_PAGES:
+        raise UnreadableImage(
+            f"it has more than {limits.MAX_PAGES:,} pages; save the ones you need by themselves"
+        )
+
+
+def _pictures(tiff: tifffile.TiffFile) -> list[Any]:
+    """The file's series, without thumbnails and masks."""
+    series = [each for each in tiff.series if not each.keyframe.subfiletype & 0b101]
+    return series or tiff.series
+
+
+def _is_ours(tags: Any) -> bool:
+    if tags.compression == COMPRESSION.OJPEG:
+        return False
+    if tags.photometric == PHOTOMETRIC.YCBCR:
+        return tags.compression == COMPRESSION.JPEG and tags.planarconfig == 1
+    return tags.photometric in (*_PLAIN, PHOTOMETRIC.SEPARATED)
+
+
+class _Stack:
+    """A series of pictures of one size, seen as pages of bands, however its axes lie."""
+
+    def __init__(self, series: Any, reading: Reading) -> None:
+        self._series, self.tags = series, series.keyframe
+        self._shape, axes = tuple(series.shape), series.axes
+        if _has_trailing_bands(series):
+            axes = "YXS"
+        if not {"Y", "X"} <= set(axes):  # A side of 1 was dropped, or the axes have other names.
+            self._shape = (series.size // self.tags.size, *self.tags.shaped)
+            axes = "QSZYXS"
+        self._picture_axes = [axes.index("Y"), axes.index("X")]
+        self._band_axes = [i for i, axis in enumerate(axes) if axis in "CSE"]
+        self._page_axes = [i for i, axis in enumerate(axes) if axis not in "CSEYX"]
+        if reading.bands and self.bands == 1 and (reading.page or 1) == 1:
+            # Many programs write channels as pages, and do not say so.
+            self._band_axes += self._page_axes[-1:]
+            self._page_axes = self._page_axes[:-1]
+        _check_pages(self.pages)
+
+    @property
+    def bands(self) -> int:
+        return math.prod(self._shape[axis] for axis in self._band_axes)
+
+    @property
+    def pages(self) -> int:
+        return math.prod(self._shape[axis] for axis in self._page_axes)
+
+    def planes(self, page: int, bands: Sequence[int], reserve: Reserve) -> list[np.ndarray]:
+        """[height, width] for each band. Only the directories that hold them are decoded."""
+        limits.check_pixels(*(self._shape[axis] for axis in self._picture_axes))
+        places = [self._place(page, band) for band in bands]
+        outer = self._outer_axes()
+        keys = [_flat(place[:outer], self._shape[:outer]) for place in places]
+        itemsize = self._series.dtype.itemsize
+        size = len(set(keys)) * math.prod(self._shape[outer:]) * itemsize
+        segment = math.prod(self.tags.chunks) * itemsize
+        limits.check_sample_bytes(max(size, segment))
+        reserve(size + segment)
+        options = {"maxworkers": 1}
+        blocks = {
+            key: (
+                self._series.asarray(key=key, **options)
+                if outer
+                else self._series.asarray(**options)
+            )
+            for key in set(keys)
+        }
+        planes = [
+            blocks[key].reshape(self._shape[outer:])[place[outer:]]
+            for key, place in zip(keys, places, strict=True)
+        ]
+        is_turned = self._picture_axes[0] > self._picture_axes[1]
+        return [plane.T if is_turned else plane for plane in planes]
+
+    def _place(self, page: int, band: int) -> tuple[Any, ...]:
+        place: list[Any] = [slice(None)] * len(self._shape)
+        for position, axes in ((page, self._page_axes), (band, self._band_axes)):
+            for axis in sorted(axes, reverse=True):
+                position, place[axis] = divmod(position, self._shape[axis])
+        return tuple(place)
+
+    def _outer_axes(self) -> int:
+        """How many leading axes count directories. It is 0 if the series has to be read whole."""
+        for count in range(1, min(self._picture_axes) + 1):
+            if math.prod(self._shape[:count]) == len(self._series) > 1:
+                return count if math.prod(self._shape[count:]) == self.tags.size else 0
+        return 0
+
+
+def _flat(place: Sequence[int], shape: Sequence[int]) -> int:
+    return int(np.ravel_multi_index(place, shape)) if shape else 0
+
+
+def _has_trailing_bands(series: Any) -> bool:
+    """Unless told, tifffile writes [height, width, 5] as `height` pages that are 5 wide."""
+    shape = series.shape
+    is_unnamed = series.kind == "shaped" and series.axes == "QYX"
+    return is_unnamed and shape[2] <= _MOST_TRAILING_BANDS and shape[2] < min(shape[:2])
+
+
+def _interpret(stack: _Stack, page: int, reading: Reading, reserve: Reserve) -> Samples:
+    tags, count = stack.tags, stack.bands
+    _check_samples(tags, count)
+    is_cmyk = tags.photometric == PHOTOMETRIC.SEPARATED and count in (4, 5) and not reading.bands
+    alpha_at = None if reading.bands or is_cmyk else _alpha_position(tags, count)
+    colours = count if alpha_at is None else alpha_at
+    positions, notes = (
+        ([0, 1, 2, 3], []) if is_cmyk else rasters.chosen_bands(colours, reading.bands)
+    )
+    planes = stack.planes(page, positions if alpha_at is None else [*positions, alpha_at], reserve)
+    bits = tags.bitspersample if isinstance(tags.bitspersample, int) else 8
+    alpha = None if alpha_at is None else planes.pop()
+    if alpha is not None and (doubt := _doubt_alpha(tags, alpha, bits)):
+        notes.append(doubt)
+        alpha = None if doubt.kind == "bands" else alpha
+    if tags.photometric == PHOTOMETRIC.PALETTE and count == 1 and tags.colormap is not None:
+        # The standard asks for 16 bits, but some programs write 8.
+        table = tags.colormap >> 8 if tags.colormap.max() > 255 else tags.colormap
+        indices = planes[0].view(np.uint8) if bits == 1 else planes[0]
+        planes, bits = [colour[indices] for colour in table.astype(np.uint8)], 8
+    orientation, profile = tags.tags.valueof(_ORIENTATION), tags.tags.valueof(_PROFILE)
+    return Samples(
+        bands=planes,
+        bits=bits,
+        alpha=alpha,
+        is_premultiplied=EXTRASAMPLE.ASSOCALPHA in tags.extrasamples,
+        no_data=_no_data(tags),
+        white_is_zero=tags.photometric == PHOTOMETRIC.MINISWHITE and 262 in tags.tags,
+        orientation=int(orientation) if orientation in range(2, 9) else 1,
+        profile=profile if isinstance(profile, bytes) else None,
+        notes=notes,
+    )
+
+
+def _check_samples(tags: Any, bands: int) -> None:
+    if bands > limits.MAX_BANDS:
+        raise UnreadableImage(
+            f"it has more than {limits.MAX_BANDS:,} bands; save the ones you need"
+        )
+    if tags.dtype is None or tags.dtype.kind not in "buif":
+        raise UnreadableImage("its samples are complex, or of an unknown type; save real numbers")
+    if tags.compression not in tifffile.TIFF.DECOMPRESSORS:
+        name = getattr(tags.compression, "name", tags.compression)
+        raise UnreadableImage(f"its compression ({name}) is not supported; save it with LZW or ZIP")
+
+
+def _alpha_position(tags: Any, bands: int) -> int | None:
+    """The band after the colours, if the tags call it alpha."""
+    if bands != tags.samplesperpixel or bands not in (2, 4):
+        return None
+    if not tags.extrasamples:  # Older programs write RGBA without the tag.
+        return 3 if tags.photometric == PHOTOMETRIC.RGB else None
+    return bands - 1 if tags.extrasamples[-1] != EXTRASAMPLE.UNSPECIFIED else None
+
+
+def _doubt_alpha(tags: Any, alpha: np.ndarray, bits: int) -> Note | None:
+    """GDAL and tifffile mark any fourth band as alpha, be it infrared or a stain."""
+    few = alpha[:: alpha.shape[0] // 256 + 1, :: alpha.shape[1] // 256 + 1]
+    levels = rasters.to_levels(few, (0, rasters.opaque_value(few, bits)))
+    solid = np.mean((levels == 0) | (levels == 255))
+    if solid < 0.5 and any(code in tags.tags for code in _GEO_TAGS):
+        text = "its last band is marked as alpha but looks like infrared data, so it is left out"
+        return Note("bands", f"{text}; choose with --bands")
+    if solid < 0.1:
+        text = "its last band is marked as alpha, and makes nearly all of it translucent"
+        return Note("alpha", f"{text}; if that band is data, choose with --bands")
+    return None
+
+
+def _no_data(tags: Any) -> float | None:
+    try:
+        return float(str(tags.tags.valueof(_NO_DATA)).replace(",", "."))
+    except ValueError:
+        return None
