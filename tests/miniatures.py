@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -54,6 +55,21 @@ def attached(learner, backbone=None, size=SIZE, execution=None):
 def make_learner(backbone=None, size=SIZE, execution=None, max_shot=6, head=None, **settings):
     learner = MetricLearner(head or CosineHead(), ShotConditioning(max_shot, 0.5), **settings)
     return attached(learner, backbone, size, execution)
+
+
+def small_keras_model(dropout=0.5):
+    """A model that is not ours, with three kinds of normalisation. It is the same at every call."""
+    images = keras.Input((SIZE, SIZE, 3))
+    x = keras.layers.BatchNormalization(momentum=0.9)(keras.layers.Conv2D(4, 3)(images))
+    x = keras.layers.DepthwiseConv2D(3, 2)(keras.layers.ReLU()(x))
+    x = keras.layers.Flatten()(keras.layers.GroupNormalization(2)(x))
+    x = keras.layers.BatchNormalization(momentum=0.9)(keras.layers.Dense(6)(x))
+    x = keras.layers.LayerNormalization()(keras.layers.Dropout(dropout)(x))
+    model, rng = keras.Model(images, x, name="small"), np.random.default_rng(0)
+    for weight in model.weights:
+        low = 0.5 if weight.name in ("gamma", "moving_variance") else -0.5
+        weight.assign(rng.uniform(low, low + 1, weight.shape))
+    return model
 
 
 def make_episode(shots=(1, 3, 7), queries=3, seed=0, size=SIZE):

@@ -157,7 +157,7 @@ def test_a_baseline_stays_itself_whatever_the_macros(method, rows, penalty, trai
         recipe.finetuning.steps,
     )
     assert found == (rows, penalty, train_only, steps)
-    assert ("max_shot" in configured.void) == (rows == 1)
+    assert ("max_shot" in configured.unused_bindings) == (rows == 1)
     assert (learner.conditioning.smoothing == 0) == (method == "no_smoothing")
     assert (recipe.train_config.shot, recipe.test_config.shot) == (
         5 if method == "fixed_shot" else None,

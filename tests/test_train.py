@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
-from scone_tf import train
+from scone_tf import data, train
 from scone_tf.storage import model_store
 from scone_tf.storage.run_dir import RunDir
 from scone_tf.training.recipe import Finetuning
+from tests import oracles
 from tests.miniatures import (
     arrays,
     assert_refused,
@@ -120,3 +121,49 @@ def test_a_loss_that_stays_non_finite_stops_the_run(glyph_records, tiny_run, tmp
     assert RunDir(tmp_path).finetune.checkpoint_steps()[-1] == 10
     kept, _ = RunDir(tmp_path).finetune.read_checkpoint(10)
     assert np.abs(kept["conv1/kernel"]).max() < 10
+
+
+def test_keras_optimisers_and_a_cosine_resume_exactly(glyph_records, tmp_path):
+    bindings = [
+        "Pretraining.optimizer='SGD'", "Pretraining.optimizer_options={'momentum': 0.9}",
+        "Finetuning.optimizer='AdamW'", "Finetuning.clip_norm=0.5", "Finetuning.warmup_steps=3",
+        "Finetuning.schedule='cosine'", "ShotConditioning.eval_candidates=[]", "test_shots=[1]",
+    ]  # fmt: skip
+    whole, resumed = tmp_path / "whole/run", tmp_path / "resumed/run"
+    assert call_train(glyph_records, whole, *bindings).status == 0
+    assert "optimizer/0/2" in RunDir(whole).pretrain.read_checkpoint(20)[0]
+    longer = call_train(glyph_records, whole, *bindings, "finetune_steps=30")
+    assert_refused(longer, "Finetuning.cosine_steps: 20 -> 30")
+    bindings.append("Finetuning.cosine_steps=20")
+    assert call_train(glyph_records, resumed, *bindings, "finetune_steps=7").status == 0
+    assert "resumes at step 7" in call_train(glyph_records, resumed, *bindings).err
+    assert_same_run(resumed, whole)
+
+
+def test_without_steps_the_configured_learner_is_tested(glyph_records, tiny_run, tmp_path):
+    flags = [f"--init_from={tiny_run[0]}/pretrain", "--gin_config=parts/learner/proto_maml.gin"]
+    bindings = ("finetune_steps=0", "test_shots=[4]", "ProtoMaml.inner_steps=1")
+    assert call_train(glyph_records, tmp_path, *bindings, flags=flags).status == 0
+    (row,) = results(tmp_path)
+    learner = model_store.load(str(tmp_path))
+    assert (row["learner"], learner.inner_steps) == ("Proto-MAML", 1)
+    episodes = data.episodes(
+        glyph_records, "glyphs", "test", data.EpisodeConfig(5, 4, 3), numbers=range(2),
+        preprocessing=learner.preprocessing, normalize=False,
+    )  # fmt: skip
+    losses = [oracles.mean_cross_entropy(learner(e), e.query_labels) for e in episodes]
+    np.testing.assert_allclose(row["episode_difficulties"][:2], losses, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("steps", [0, 1])
+def test_a_fine_tuned_start_keeps_its_scale_and_smoothing(glyph_records, tiny_run, tmp_path, steps):
+    start = model_store.load(str(tiny_run[0]))
+    start.conditioning.set_eval_smoothing(0.0)
+    model_store.save(tmp_path / "start", start)
+    bindings = (f"finetune_steps={steps}", "ShotConditioning.eval_candidates=[]")
+    flags = [f"--init_from={tmp_path}/start"]
+    finished = call_train(glyph_records, tmp_path / "run", *bindings, flags=flags)
+    final = model_store.load(str(tmp_path / "run"))
+    assert final.head.factor.numpy() == start.head.factor.numpy() != 1
+    assert {row["smoothing"] for row in results(tmp_path / "run")} == {0.0}
+    assert finished.out.splitlines()[-1].count("±") == 1 + steps

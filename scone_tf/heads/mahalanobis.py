@@ -1,5 +1,6 @@
 """Simple CNAPs' classifier (Bateni et al., 2020)."""
 
+import numpy as np
 import tensorflow as tf
 
 from scone_tf.core.episode import Tensor
@@ -36,5 +37,9 @@ class MahalanobisHead(Head):
     def classify(self, state: tuple[Tensor, Tensor], features: Tensor) -> Tensor:
         means, factors = state
         differences = tf.transpose(features) - means[:, :, None]  # [way, size, query]
-        whitened = tf.linalg.triangular_solve(factors, differences)
+        if tf.is_symbolic_tensor(features) and not tf.is_symbolic_tensor(factors):
+            # An export has fixed factors, and LiteRT has no triangular solve.
+            whitened = tf.matmul(np.linalg.inv(factors), differences)
+        else:
+            whitened = tf.linalg.triangular_solve(factors, differences)
         return -tf.transpose(tf.reduce_sum(tf.square(whitened), 1))

@@ -1,7 +1,7 @@
 """Puts one learner on the weights of another."""
 
 from scone_tf.core import parts
-from scone_tf.core.errors import BadSetting, InputError
+from scone_tf.core.errors import BadSetting, InputError, suggestion
 from scone_tf.core.preprocessing import Preprocessing
 from scone_tf.heads.base import Head
 from scone_tf.layers import module
@@ -93,7 +93,11 @@ def untrained_on(source: EpisodicLearner, learner: EpisodicLearner) -> EpisodicL
 def with_head(learner: EpisodicLearner, head: str | Head) -> EpisodicLearner:
     """A learner like this one, without weights, under a head or the head of that name."""
     if isinstance(head, str):
-        head = parts.build({"kind": head})
+        known = {name: cls for name, cls in parts.REGISTRY.items() if issubclass(cls, Head)}
+        if head not in known:
+            hint = suggestion(head, known) or f" Use one of {', '.join(sorted(known))}."
+            raise BadSetting(f"There is no head {head!r}.{hint}")
+        head = known[head]()
     settings = parts.settings(learner) | {"head": head}
     if "head" in parts.setting_names(type(learner)):
         return type(learner)(**{name: parts.copy(value) for name, value in settings.items()})

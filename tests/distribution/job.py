@@ -20,9 +20,10 @@ from scone_tf.data.episode_config import EpisodeConfig  # noqa: E402
 from scone_tf.data.store import ClassStore  # noqa: E402
 from scone_tf.devices.replicas import Replicas  # noqa: E402
 from scone_tf.evaluation.scoring import Evaluator  # noqa: E402
-from scone_tf.evaluation.testing import make_tasks  # noqa: E402
+from scone_tf.evaluation.task import make_tasks  # noqa: E402
 from scone_tf.layers.module import snapshot  # noqa: E402
 from scone_tf.training.difficulty import DifficultySampling, Weighting  # noqa: E402
+from scone_tf.training.recipe import Stage  # noqa: E402
 from scone_tf.training.step import Step  # noqa: E402
 from tests.miniatures import make_learner  # noqa: E402
 
@@ -63,10 +64,18 @@ def work(records, replicas):
     weighed = tf.concat(outcome.weighed, 1)
     assert len(set(weighed[1].numpy())) == PER_UPDATE
     found = snapshot(step.variables | outcome._asdict() | {"weighed": weighed})
-    for name, variable in step.variables.items():
+    # The same two updates again, with one of Keras's optimisers and two learning rates.
+    stage = Stage(steps=2, optimizer="SGD", optimizer_options={"momentum": 0.9}, clip_norm=1.0)
+    with_sgd, elements = Step(learner, replicas, 2, stage=stage), iter(dataset)
+    with_sgd.variables["loss_scale/scale"].assign(2.0**9)
+    with_sgd.prepare(dataset.element_spec)
+    for _ in range(2):
+        with_sgd([next(elements) for _ in range(PER_UPDATE // replicas.count)], 1e-2)
+    found |= {f"sgd/{name}": array for name, array in snapshot(with_sgd.variables).items()}
+    for name, variable in with_sgd.variables.items():
         copies = replicas.strategy.experimental_local_results(getattr(variable, "_value", variable))
         assert len(copies) == len(replicas.devices)
-        np.testing.assert_array_equal(copies[-1].numpy(), found[name])
+        np.testing.assert_array_equal(copies[-1].numpy(), found[f"sgd/{name}"])
     return found | {"accuracies": accuracies, "replicas": replicas.count}
 
 

@@ -22,6 +22,7 @@ pytestmark = pytest.mark.slow
 def one_device(glyph_records):
     found = job.work(glyph_records, Replicas())
     assert (found["skipped/total"], found["adam/updates"]) == (1, 1)
+    assert (found["sgd/skipped/total"], found["sgd/optimizer/0/0"]) == (1, 1)
     return found
 
 

@@ -8,7 +8,7 @@ from scone_tf.data.episode_config import EpisodeConfig
 from scone_tf.data.store import ClassStore
 from scone_tf.devices.replicas import Replicas
 from scone_tf.evaluation import scoring
-from scone_tf.evaluation.testing import make_tasks
+from scone_tf.evaluation.task import make_tasks
 from tests import oracles
 from tests.miniatures import make_learner
 

@@ -98,7 +98,7 @@ def test_a_fresh_process_gives_the_same_scores_without_the_model(tmp_path, folde
 def test_other_files_are_refused(public, models, tmp_path):
     public.save(path := tmp_path / "saved")
     arrays, description = tensor_file.read(path, "classifier", 2)
-    tensor_file.write(tmp_path / "newer", "classifier", 2, arrays, description | {"format": 2})
+    tensor_file.write(tmp_path / "newer", "classifier", 3, arrays, description | {"format": 3})
     path.write_bytes(path.read_bytes()[:-1] + b"!")
     cases = {path: "damaged", tmp_path / "newer": "Upgrade", models["scone"]: "holds a model"}
     for file, phrase in (cases | {tmp_path: "not a file"}).items():

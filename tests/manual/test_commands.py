@@ -119,6 +119,29 @@ def test_the_python_examples_run(inputs, tmp_path, monkeypatch):
         assert np.asarray(names["result"]["label"])[0] == b"red"
 
 
+@pytest.mark.slow
+def test_the_keras_examples_run(inputs, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("RECORDS", "photos", "examples"):
+        os.symlink(inputs / name, name)
+    shorter = {
+        '["finetune_steps=200"]': f"{[*SHORT, *NARROW]}, test_sources='omniglot'",
+        "shots=[1, 5]": "shots=[1, 5], episodes=2",
+        "numbers=range(500)": "config=data.EpisodeConfig(2, 1, 1), numbers=range(2)",
+        "MobileNetV2((128, 128, 3),": "MobileNet((128, 128, 3), 0.25,",
+    }
+    names = {}
+    for example in blocks(CHECKOUT / "docs/keras.md", "python"):
+        for long, short in shorter.items():
+            example = example.replace(long, short)
+        exec(example, names)
+    assert names["features"].shape == (6, 4)
+    assert names["classifier"].classes_.tolist() == sorted(samples.SHOTS)
+    assert names["results"][1]["accuracy"] > 20
+    tables = names["scone_tf"].load_model("learner.keras").backbone.film_tables()
+    assert len(np.unique(tables[-1].numpy(), axis=0)) > 1
+
+
 def test_scone_lists_and_checks_its_commands(capsys):
     assert scone.main([]) == 0
     listed = re.findall(r"(?m)^  (\w+)  ", capsys.readouterr().out)

@@ -56,10 +56,13 @@ def test_the_largest_episode_is_tried_until_it_fits(capacity, monkeypatch):
         assert 50 <= learner.embedder.execution.taped_images <= 100
 
 
-def test_the_trial_runs_real_gradients_and_leaves_the_weights(caplog):
+def test_the_trial_runs_real_gradients_and_leaves_the_weights(caplog, monkeypatch):
+    norms, global_norm = [], tf.linalg.global_norm
+    monkeypatch.setattr(tf.linalg, "global_norm", lambda x: norms.append(len(x)) or global_norm(x))
     learner = make_learner(train_only="film")
     before = learner.get_weights()
     with caplog.at_level("INFO", "scone_tf"):
         memory.fit_to_memory(learner, Hardware("float32"), Replicas(), (3, 7, 6), trial=True)
+    assert norms == [len(learner.trainable_weights)]
     assert "up to 13 images" in caplog.text
     assert all((old == new).all() for old, new in zip(before, learner.get_weights(), strict=True))

@@ -1,0 +1,118 @@
+"""Every learner gives the same labels through every command, file and export."""
+
+import csv
+import io
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
+from PIL import Image
+from scipy import special
+
+import scone_tf
+from scone_tf import data, predict
+from scone_tf.core import parts
+from scone_tf.learners.episodic import EpisodicLearner
+from tests.manual.pages import blocks
+from tests.miniatures import CHECKOUT, call, small_keras_model
+
+pytestmark = pytest.mark.slow
+# Name -> the gin parts and the bindings that make it.
+METHODS = {
+    "scone": (["parts/learner/scone_protonet.gin"], ["ShotConditioning.eval_candidates=[]"]),
+    "recommended": (["parts/conditioning/recommended.gin"], []),
+    "est": (["parts/method/est.gin"], ["EstHead.fitting_episodes=2", "EstHead.rho_candidates=[]"]),
+    "feat": (["parts/learner/feat.gin"], []),
+    "anil": (["parts/learner/anil.gin"], ["AnilHead.inner_steps=1"]),
+    "maml": (["parts/learner/first_order_maml.gin"], ["Maml.inner_steps=1"]),
+    "proto_maml": (["parts/learner/proto_maml.gin"], ["ProtoMaml.inner_steps=1"]),
+    "simple_cnaps": (["parts/learner/simple_cnaps.gin"], ["Cnaps.encoder_width=2"]),
+    "tasknorm": (["parts/learner/tasknorm.gin"], ["Cnaps.encoder_width=2"]),
+    "sur_pf": (["parts/learner/sur_pf.gin"], ["SurLearner.batch_size=4"]),
+    "tuned": (["tuned.gin"], ["TunedFilm.steps=1"]),
+    "keras": (["keras.gin"], ["pretrain_steps=1"]),
+}
+SHORT = ["finetune_steps=1", "valid_episodes=1", "test_episodes=1", "test_shots=[2]"]
+KERAS_PART = "Recipe.backbone = @KerasBackbone()\nKerasBackbone.model = 'small.keras'\n"
+
+
+@pytest.fixture
+def own_files(tmp_path, monkeypatch):
+    """The manual's method that tunes the backbone, and a Keras model."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(parts, "REGISTRY", dict(parts.REGISTRY))
+    page = CHECKOUT / "docs/extending.md"
+    (tmp_path / "tuned.py").write_text(blocks(page, "python")[1])
+    (tmp_path / "tuned.gin").write_text(blocks(page, "gin")[1])
+    (tmp_path / "keras.gin").write_text(KERAS_PART)
+    small_keras_model().save("small.keras")
+
+
+def test_every_registered_learner_is_listed():
+    ours = {cls for cls in parts.REGISTRY.values() if cls.__module__.startswith("scone_tf.")}
+    named = "".join(
+        (CHECKOUT / "gin" / files[0]).read_text() for files, _ in [*METHODS.values()][:-2]
+    )
+    named += (CHECKOUT / "gin/parts/learner/cnaps.gin").read_text()
+    assert all(cls.__name__ in named for cls in ours if issubclass(cls, EpisodicLearner))
+
+
+def write_images(folder, images, labels):
+    paths = [folder / f"{label}/{number:02}.png" for number, label in enumerate(labels)]
+    for path, pixels in zip(paths, images, strict=True):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(path)
+    return paths
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_training_evaluate_predict_save_load_and_both_exports_agree(
+    name, glyph_records, tiny_run, tmp_path, own_files
+):
+    files, bindings = METHODS[name]
+    *_, row = scone_tf.train_model(
+        [CHECKOUT / "tests/tiny.gin", "parts/backbone/conv4.gin", *files],
+        glyph_records,
+        bindings=[*SHORT[name == "est" :], "Recipe.test_pretrained=False", *bindings],
+        run_dir="run",
+        train_sources="glyphs",
+        init_from=None if name == "keras" else tiny_run[0],
+    )
+    learner = scone_tf.load_model("run")
+    settings = {"way": 5, "shots": 2, "queries": 3, "episodes": 1, "precision": "float32"}
+    (again,) = scone_tf.evaluate_model(learner, glyph_records, "glyphs", **settings)
+    for key in ("episodes_id", "weights_id", "learner", "episode_difficulties"):
+        assert again[key] == row[key]
+
+    # The same episode, as a user's files.
+    (episode,) = data.numpy_episodes(
+        glyph_records, "glyphs", "test", data.EpisodeConfig(5, 2, 3), numbers=range(1),
+        preprocessing=learner.preprocessing, normalize=False,
+    )  # fmt: skip
+    write_images(tmp_path / "support", *episode[:2])
+    paths = write_images(tmp_path / "query", *episode[2:4])
+    learner.save("learner.keras")
+    logits = keras.saving.load_model("learner.keras")(episode).numpy()
+    labels = [str(label) for label in logits.argmax(1)]
+    assert 100 * np.mean(logits.argmax(1) == episode.query_labels) == pytest.approx(
+        row["accuracy"], abs=1e-3
+    )
+
+    finished = call(predict, "--model=run", "--support=support", "--query=query", "--save=saved")
+    assert [line["label"] for line in csv.DictReader(io.StringIO(finished.out))] == labels
+    classifier = scone_tf.FewShotClassifier.load("saved")
+    scores = classifier.predict_proba(paths)
+    factor = classifier._fitted.decision.factor
+    np.testing.assert_allclose(scores, special.softmax(factor * logits, 1), atol=2e-3)
+
+    classifier.export("served")
+    served = tf.saved_model.load("served").signatures["pixels"]
+    output = served(pixels=tf.constant(episode.query_images))
+    np.testing.assert_allclose(output["probabilities"], scores, atol=1e-3)
+    classifier.export("classifier.tflite")
+    run = Interpreter("classifier.tflite").get_signature_runner()
+    outputs = [run(pixels=image[None]) for image in episode.query_images]
+    assert [output["label"][0].decode() for output in outputs] == labels
+    np.testing.assert_allclose([x["probabilities"][0] for x in outputs], scores, atol=1e-3)
