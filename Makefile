@@ -1,6 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
-PIP_FLAGS ?=
+PIP_FLAGS ?= --constraint=constraints.txt
 BIN := $(VENV)/bin
 
 .PHONY: demo test quick lint
@@ -20,7 +20,7 @@ lint: $(VENV)/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(VENV)/installed: setup.py
+$(VENV)/installed: setup.py constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check $(PIP_FLAGS) --editable ".[dev]"
 	touch $@

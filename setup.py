@@ -33,12 +33,14 @@ setup(
     # Each range starts at the release that constraints.txt pins and the tests run on.
     install_requires=[
         "absl-py>=2.5,<3",
-        "charset-normalizer>=3.5,<4",
+        "beautifulsoup4>=4.15,<5",  # Its `UnicodeDammit` turns a table's bytes into text.
         "filelock>=4.7,<5",
+        "flask>=3.1,<4",
         "gin-config>=0.5,<1",
         "google-crc32c>=1.9,<2",
         "huggingface-hub>=2.8,<3",
         "ijson>=3.6,<4",
+        "imagecodecs>=2026.3.6",
         "importlib-resources>=7.1,<8",  # TFDS needs it to prepare a dataset, but does not say so.
         "jinja2>=3.1,<4",
         "keras>=3.16,<4",
@@ -47,12 +49,15 @@ setup(
         "pillow>=13,<14",
         "platformdirs>=4.16,<5",
         "psutil>=7.2,<8",
+        "pyarrow>=27,<28",
         "safetensors>=0.8,<1",
         "scipy>=1.17,<2",
         "tensorboard>=2.22,<3",
         "tensorflow>=2.22,<2.23",
         "tensorflow-datasets>=4.9.10,<5",
+        "tifffile>=2026.3.3",
         "tqdm>=4.70,<5",
+        "waitress>=3.0.2,<4",
     ],
     extras_require={
         "gpu": ["tensorflow[and-cuda]>=2.22,<2.23"],
@@ -62,12 +67,17 @@ setup(
             "ai-edge-litert>=2.4,<3",
             "hypothesis>=6.177,<7",
             "import-linter>=2.18,<3",
+            # Releases 0.26 to 0.32 do not import with Keras 3.16. It needs tensorflow-text.
+            "keras-hub>=0.25.1,<0.26; sys_platform == 'linux' and platform_machine == 'x86_64'",
             "mypy>=2.5,<2.6",
             "pillow-heif>=1.9,<2",
+            "playwright>=1.66,<2",
             "pytest>=9.2,<10",
             "pytest-xdist>=3.9,<4",
             "ruff>=0.17,<0.18",
+            "scikit-learn>=1.9,<2",
             "setuptools>=84.2",  # A test builds the wheel.
+            "types-waitress>=3.0.1",
         ],
     },
 )

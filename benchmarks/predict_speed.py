@@ -48,7 +48,7 @@ def head_seconds() -> list[list[str]]:
     """Fitting and leaving out, on 65 clusters of 5 random features."""
     from scone_tf.heads.logistic import LogisticHead
     from scone_tf.heads.whitened import WhitenedHead
-    from scone_tf.inference.decision import CrossValidator
+    from scone_tf.inference.held_out import CrossValidator
 
     rng, labels, rows = np.random.default_rng(0), np.arange(325, dtype=np.int32) % 65, []
     features = (rng.normal(size=(65, 384))[labels] + rng.normal(size=(325, 384))).astype("f4")

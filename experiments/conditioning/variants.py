@@ -6,19 +6,18 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from scone_tf.backbones.embedding import Embedder
-from scone_tf.core import parts
 from scone_tf.core.episode import Episode, Tensor
 from scone_tf.heads.base import Head, shots_of
 from scone_tf.heads.centroid import EuclideanHead
 from scone_tf.heads.projection import ProjectedHead
 from scone_tf.layers.conditioning import ShotConditioning
-from scone_tf.layers.context import Moments, Rows
-from scone_tf.layers.module import Module
+from scone_tf.layers.context import EncoderState, Modulation
+from scone_tf.layers.module import Module, register
+from scone_tf.learners.episodic import AdaptsTo
 from scone_tf.learners.metric import MetricLearner
 
 
-@parts.register
+@register
 class Variant(MetricLearner):
     """Prototypical Networks with more that the rows mix. A rate of 0 leaves that out.
 
@@ -28,6 +27,8 @@ class Variant(MetricLearner):
         kernel_rate: Of an offset to every convolution's kernel per row.
         anchor: Times the squared distance of a row of γ and β from their pre-trained values.
     """
+
+    adapts_to = AdaptsTo.SHOTS
 
     def __init__(
         self,
@@ -44,13 +45,13 @@ class Variant(MetricLearner):
 
     def create_weights(self, rng: np.random.Generator) -> None:
         super().create_weights(rng)
-        self.extra, rows, size = Module("extra"), self.film_rows, self.feature_size
-        self._rates: dict[str, float] = {}
+        rows, size = self.conditioning.rows, self.feature_size
+        self.extras: list[Module] = []
 
         def table(name: str, shape: tuple[int, ...], rate: float) -> Any:
-            weight = self.extra.new_weight(name, np.zeros((rows, *shape)), trainable=rate > 0)
-            self._rates[weight.path] = rate
-            return weight
+            self.extras.append(holder := Module("extra"))
+            holder.rate_multiplier = rate
+            return holder.new_weight(name, np.zeros((rows, *shape)), trainable=rate > 0)
 
         self.log_scale = table("log_scale", (), self.scale_rate)
         self.projection = table("projection", (size, size), self.projection_rate)
@@ -60,9 +61,6 @@ class Variant(MetricLearner):
         ]
         self.start = table("start", self._tables().shape[1:], 0)
 
-    def rate_multipliers(self) -> dict[str, float]:
-        return super().rate_multipliers() | self._rates
-
     def calibrate(self, episodes: Iterable[Episode]) -> None:
         super().calibrate(episodes)
         self.start.assign(self._tables())
@@ -70,26 +68,34 @@ class Variant(MetricLearner):
     def _tables(self) -> Tensor:
         return ops.concatenate([table.value for table in self.backbone.film_tables()], 1)
 
-    def _film_penalty(self, rows: Tensor | None = None) -> Tensor:
+    def _film_penalty(self, row_weights: Tensor | None = None) -> Tensor:
         drift = ops.sum(ops.square(self._tables() - self.start.value))
-        return self.anchor * drift / self.film_rows
+        return self.anchor * drift / self.conditioning.rows
 
-    def _embed_support(
-        self, embedder: Embedder, images: Tensor, rows: Rows, training: bool
-    ) -> tuple[Tensor, Moments]:
+    def adapt_encoder(
+        self, images: Tensor, labels: Tensor, training: bool = False
+    ) -> tuple[EncoderState, None]:
+        encoder, _ = super().adapt_encoder(images, labels, training)
+        row_weights = self.conditioning(shots_of(labels), training=training)
+
         def mixed(table: Any) -> Tensor:
-            return ops.tensordot(rows, table.value, 1)
+            return ops.tensordot(row_weights, table.value, 1)
 
-        if self.kernel_rate:
-            pairs = zip(self._kernels, self.offsets, strict=True)
-            embedder = embedder.replacing({k.path: k.value + mixed(o) for k, o in pairs})
-        features, moments = super()._embed_support(embedder, images, rows, training)
+        pairs = zip(self._kernels, self.offsets, strict=True) if self.kernel_rate else ()
+        weights = {kernel.path: kernel.value + mixed(offset) for kernel, offset in pairs}
+        # No layer has this name, so the backbone passes over it.
+        output = {"output": Modulation(mixed(self.projection), mixed(self.log_scale))}
+        return EncoderState(encoder.films | output, encoder.moments, weights), None
+
+    def embed(self, encoder: EncoderState, images: Tensor, training: bool = False) -> Tensor:
+        features = super().embed(encoder, images, training)
+        projection, log_scale, _ = encoder.films["output"]
         if self.projection_rate:
-            features += ops.matmul(features, mixed(self.projection))
-        return features * ops.exp(mixed(self.log_scale) / 2), moments
+            features += ops.matmul(features, projection)
+        return features * ops.exp(log_scale / 2)
 
 
-@parts.register
+@register
 class DampedHead(ProjectedHead):
     """Multiplies the backbone's gradient by the shot to a power, to spare it few-shot noise."""
 
@@ -113,7 +119,7 @@ class DampedHead(ProjectedHead):
         return super().training_logits(support, query, episode)
 
 
-@parts.register
+@register
 class FadingHead(EuclideanHead):
     """Maps features f to f + f W / shot^fade, with one matrix W for all shots."""
 

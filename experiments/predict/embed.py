@@ -17,28 +17,29 @@ def embed(root: Path, cache: Path, part: str, reference: str) -> None:
 
     from scone_tf.backbones.vit import ViT
     from scone_tf.inference.features import Featurizer, batches
+    from scone_tf.inference.pixels import PixelReader
     from scone_tf.layers.context import Context
     from scone_tf.storage import model_store
 
     paths, labels = photos.listing(root, part)
     featurizer = Featurizer(model_store.load(reference))
     backbone, settings = featurizer.learner.backbone, featurizer.learner.preprocessing
-    condition = featurizer.condition(np.bincount(labels), [])
+    encoder, reader = featurizer.adapt([], labels).encoder, PixelReader(settings)
 
     @tf.function(autograph=False)
     def tokens_of(pixels: tf.Tensor) -> tf.Tensor:
         standardised = (tf.cast(pixels, tf.float32) / 255 - settings.mean) / settings.std
-        return backbone.outputs(standardised, Context(condition.rows))
+        return backbone.outputs(standardised, Context(encoder))
 
     found: dict[str, list[np.ndarray]] = {"labels": [labels], "features": [], "patches": []}
     with console.progress(reference, len(paths), "image") as bar:
-        for batch in batches(map(featurizer.reader, paths), featurizer.batch_size):
+        for batch in batches(map(reader, paths), featurizer.batch_size):
             if isinstance(backbone, ViT):  # All tokens, so that the pooling can be varied.
                 tokens = tokens_of(np.stack(batch)).numpy()
                 found["features"].append(tokens[:, 0].copy())
                 found["patches"].append(tokens[:, 1 + backbone.registers :].astype(np.float16))
             else:
-                found["features"].append(featurizer.embed(batch, condition))
+                found["features"].append(featurizer.embed(batch, encoder))
             bar.update(len(batch))
     arrays = {name: np.concatenate(pieces) for name, pieces in found.items() if pieces}
     np.savez(cache / f"{part}_{Path(reference).name}.npz", **arrays)

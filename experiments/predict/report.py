@@ -21,7 +21,7 @@ from scone_tf.heads.centroid import CosineHead
 from scone_tf.heads.logistic import LogisticHead
 from scone_tf.heads.whitened import WhitenedHead
 from scone_tf.inference import trust
-from scone_tf.inference.fitted import PATCH_WEIGHT
+from scone_tf.inference.defaults import PATCH_WEIGHT
 from scone_tf.system import console, files
 
 PEER = Path(__file__).parents[2] / "benchmarks" / "predict_peer.py"

@@ -47,7 +47,8 @@ def _from_architecture(text: str) -> keras.Model:
 def _from_preset(preset: str) -> keras.Model:
     if not importlib.util.find_spec("keras_hub"):
         raise BadSetting(
-            f"{preset!r} is no .keras file, and a preset needs KerasHub: pip install keras-hub."
+            f"{preset!r} is no .keras file, and a preset needs KerasHub. Install it with "
+            'pip install "keras-hub<0.26".'
         )
     try:
         return importlib.import_module("keras_hub").models.Backbone.from_preset(preset)

@@ -70,7 +70,7 @@ def test_keras_hubs_backbones(family, tmp_path):
         model = hub.models.ViTBackbone((SIZE, SIZE, 3), 8, 1, 2, 8, 16)
         learner, expected = on(model, pooling="first"), model(STANDARDISED)[:, 0]
     else:
-        model = hub.models.ResNetBackbone([4], [3], [4, 8], [1, 1], [1, 2], "basic_block")
+        model = hub.models.ResNetBackbone([64], [3], [64, 8], [1, 1], [1, 2], "basic_block")
         learner, expected = on(model), np.mean(model(STANDARDISED), (1, 2))
     learner.save(tmp_path / "learner.keras")
     loaded = scone_tf.load_model(tmp_path / "learner.keras")

@@ -28,7 +28,7 @@ def saved(tmp_path_factory):
     folder = tmp_path_factory.mktemp("saved")
     classifier = FewShotClassifier(samples.write_model(folder, "scone"))
     classifier.fit(*samples.pictures(samples.SHOTS)).save(folder / "classifier")
-    return tensor_file.read(folder / "classifier", "classifier", 1)
+    return tensor_file.read(folder / "classifier", "classifier", 2)
 
 
 def rewritten(path, kind, arrays, description):
@@ -55,12 +55,12 @@ def test_a_classifier_that_loads_gives_its_own_classes(saved, tmp_path):
 
 def test_spoilt_bytes_never_change_a_classifier(saved, tmp_path):
     path = tmp_path / "classifier"
-    tensor_file.write(path, "classifier", 1, *saved)
+    tensor_file.write(path, "classifier", 2, *saved)
     whole = path.read_bytes()
     header = 8 + int.from_bytes(whole[:8], "little")
     versions = [head + whole[header:] for head in spoilt_bytes(whole[:header], 300)]
     versions += spoilt_bytes(whole, 100)
-    for _, found in outcomes(path, versions, lambda: tensor_file.read(path, "classifier", 1)):
+    for _, found in outcomes(path, versions, lambda: tensor_file.read(path, "classifier", 2)):
         np.testing.assert_equal(found, saved)
 
 

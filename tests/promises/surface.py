@@ -4,6 +4,7 @@ After a deliberate addition: python -m tests.promises.surface
 """
 
 import dataclasses
+import enum
 import inspect
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from absl import flags
 import scone_tf
 from data_prep import sources
 from scone_tf import __main__ as scone
-from scone_tf import config, data, extending
+from scone_tf import backbones, config, data, extending, heads, layers, learners
 from scone_tf.config import loading, parsing
 from scone_tf.core import parts
 from scone_tf.inference.prediction import Prediction
@@ -21,6 +22,7 @@ from scone_tf.studies import definition
 
 PROMISED = Path(__file__).with_name("promised.txt")
 _HEAD = ("create_weights", "new_weight", "adapt", "classify")
+_LEARNER = ("attach", "adapt_encoder", "embed", "adapt", "classify")
 
 
 def _parameters(name, function, by_position=True):
@@ -32,11 +34,13 @@ def _parameters(name, function, by_position=True):
 
 
 def _python():
-    for module in (scone_tf, data, extending):
+    for module in (scone_tf, data, extending, layers, heads, backbones, learners):
         for name in module.__all__:
             value, full = getattr(module, name), f"python {module.__name__}.{name}"
             if inspect.isclass(value) and issubclass(value, Exception):
                 yield f"{full} is a ValueError: {issubclass(value, ValueError)}"
+            elif inspect.isclass(value) and issubclass(value, enum.Enum):
+                yield from (full, *(f"{full}.{member.name}" for member in value))
             else:
                 yield from _parameters(full, value)
     for name, member in vars(scone_tf.FewShotClassifier).items():
@@ -48,6 +52,9 @@ def _python():
         yield from _parameters(
             f"python scone_tf.extending.Head.{name}", getattr(extending.Head, name)
         )
+    for name in _LEARNER:
+        full = f"python scone_tf.extending.EpisodicLearner.{name}"
+        yield from _parameters(full, getattr(extending.EpisodicLearner, name))
     for result in (Prediction, Report):
         yield from (f"field {result.__name__}.{field.name}" for field in dataclasses.fields(result))
 

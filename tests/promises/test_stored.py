@@ -86,7 +86,7 @@ def test_a_study_is_reported_without_a_new_run(removed, started):
 def from_the_future(path):
     if path.suffix == ".safetensors":
         kind = {"checkpoints": "checkpoint", "finetune": "model"}.get(path.parent.name, path.stem)
-        arrays, description = tensor_file.read(path, kind, 1)
+        arrays, description = tensor_file.read(path, kind, 98)
         tensor_file.write(path, kind, 99, arrays, description | {"format": 99})
     else:
         newer = {

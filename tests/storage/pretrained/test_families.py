@@ -94,7 +94,10 @@ def test_a_vit_runs_in_mixed_precision_and_comes_back_from_a_file(tmp_path):
     model_store.save(tmp_path / "model.safetensors", model)
     (tmp_path / "config.json").write_text('{"of": "some other program"}')
     again, (pixels, _) = model_store.load(str(tmp_path)), pictures(24)
-    assert (model_store.weights_id(again), again.origin) == (model_store.weights_id(model), model.origin)
+    assert (model_store.weights_id(again), again.origin) == (
+        model_store.weights_id(model),
+        model.origin,
+    )
     again.set_execution(Execution("mixed_bfloat16"))
     found, exact = (features(each, pixels, SHOTS) for each in (again, model))
     assert 0 < distance([found], [exact]) < 0.05
