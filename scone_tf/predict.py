@@ -5,19 +5,17 @@
       --gallery=labels.html --top_k=3 --unknown --save=classifier.safetensors
   python -m scone_tf.predict --classifier=classifier.safetensors --query=photo.jpg
 
-examples/ has one folder per class, such as examples/cat/1.jpg. The first run downloads the model.
+examples/ has one folder per class, such as examples/cat/1.jpg. A table of paths and labels works
+too, such as a corrected output. The first run downloads the model.
 """
 
 import sys
-from pathlib import Path
 from typing import Any
 
 from absl import flags
 
-from scone_tf.core.errors import InputError
-from scone_tf.inference import command, folders, labelling, rows
-from scone_tf.inference.gallery import Gallery
-from scone_tf.system import cli, files
+from scone_tf.inference import command, outputs, rows, sorting
+from scone_tf.system import cli, console
 from scone_tf.system.console import log
 
 
@@ -30,45 +28,43 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("top_k", 1, "How many classes to list for each image.", 1, **own)
     flags.DEFINE_string("gallery", None, "An HTML file that shows the images by label.", **own)
     flags.DEFINE_string("save", None, "A file for the classifier, for --classifier.", **own)
-
-
-def _check_outputs(values: flags.FlagValues) -> dict[str, Path]:
-    taken = {command.path_of(values[name].value) for name in ("query", "model", "classifier")}
-    taken = {path.resolve() for path in taken if path}
-    outputs = {}
-    for name in ("output", "gallery", "save"):
-        if path := command.path_of(values[name].value):
-            if path.resolve() in taken:
-                raise InputError(f"Another flag names {path} too. Give --{name} a file of its own.")
-            files.check_output_file(path, f"--{name}")
-            taken.add(path.resolve())
-            outputs[name] = path
-    return outputs
+    flags.DEFINE_string("sort_into", None, "A folder to fill with one folder per label.", **own)
+    flags.DEFINE_enum("sort_mode", "link", sorting.MODES, "Whether to link or to copy.", **own)
 
 
 def main(values: flags.FlagValues, arguments: list[str]) -> None:
     cli.refuse_arguments(arguments)
     command.check_flags(values)
-    if not values.save or values.output or values.gallery:
+    if not values.save or values.output or values.gallery or values.sort_into:
         cli.require(values, "query")
     form = rows.choose_format(command.path_of(values.output), values.format)
-    outputs, query = _check_outputs(values), command.path_of(values.query)
-    paths = folders.queries(query, outputs.values()) if query else []
+    written = command.checked_outputs(values, "output", "gallery", "save")
+    query, destination = command.path_of(values.query), command.path_of(values.sort_into)
+    paths = command.queries(values, written) if query else []
+    labels = command.read_support(values)
+    if destination:
+        sorting.check_destination(destination, command.inputs(values), "--sort_into")
 
-    classifier, notes = command.build(values)
-    if "save" in outputs:
-        classifier.save(outputs["save"])
-        log.info("Saved the classifier in %s.", outputs["save"])
-    if query:
-        root = query if query.is_dir() else query.parent
-        gallery = Gallery(classifier.classes_.tolist(), root) if values.gallery else None
-        labelling.label(classifier, paths, outputs.get("output"), form, values.top_k, gallery)
+    with outputs.claimed(written.values()):
+        classifier = command.build(values, labels)
+        notes = command.describe(classifier)
+        if "save" in written:
+            classifier.save(written["save"])
+            log.info("Saved the classifier in %s.", written["save"])
+        if query is None:
+            return
+        from scone_tf.inference import labelling  # Late, since it imports TensorFlow.
+
+        job = labelling.Job(classifier, labels.of_no_class if labels else [])
+        gallery = job.gallery(query if query.is_dir() else query.parent) if values.gallery else None
+        labelled = job.label(paths, written.get("output"), form, values.top_k, gallery)
         if gallery:
-            support = command.path_of(values.support)
-            gallery.write(
-                outputs["gallery"], notes, folders.class_folders(support) if support else {}
-            )
-            log.info("Open %s to see them.", outputs["gallery"])
+            gallery.write(written["gallery"], notes, job.example_files())
+            log.info("Open %s to see them.", written["gallery"])
+    if destination:
+        for path in sorting.sort_into(destination, labelled, values.sort_mode):
+            log.warning("Could not sort %s, which has vanished.", console.printable(path))
+        log.info("Sorted them into %s.", destination)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,11 @@
 """The classifier that `predict` and `export` use, in scikit-learn's style."""
 
+import collections
 import dataclasses
 import inspect
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,20 +13,24 @@ import numpy as np
 
 from scone_tf.core.errors import InputError, check_choice, check_integer
 from scone_tf.core.parts import Part
-from scone_tf.data.intake import UnreadableImage
 from scone_tf.data.reading import Reading
+from scone_tf.heads.base import Head
 from scone_tf.inference import (
+    cache,
     classifier_file,
     defaults,
     exporting,
     fitted,
+    folders,
+    given,
     inputs,
     pixels,
     settings,
     support,
 )
-from scone_tf.inference.features import Featurizer, batches
-from scone_tf.inference.prediction import UNKNOWN, Prediction
+from scone_tf.inference.extraction import Extractor
+from scone_tf.inference.features import Featurizer
+from scone_tf.inference.prediction import UNKNOWN, Prediction, decided
 from scone_tf.inference.trust import Report
 from scone_tf.system import files
 
@@ -49,6 +54,7 @@ class FewShotClassifier:
         unknown: Answer 'unknown' for an image that is far from every class.
         max_distance: How far that is; by default what the examples suggest. Implies `unknown`.
         reading: What to do to the images' pixels. By default the first examples decide.
+        cache: A folder in which to keep the features of files, so that none is embedded twice.
     """
 
     def __init__(
@@ -60,19 +66,37 @@ class FewShotClassifier:
         unknown: bool = False,
         max_distance: float | None = None,
         reading: Reading | None = None,
+        cache: Any = None,
     ) -> None:
         self.model, self.head, self.pooling = model, head, pooling
         self.unknown, self.max_distance, self.reading = unknown, max_distance, reading
+        self.cache = cache
         self._fitted: fitted.Fitted | None = None
         self._opened: dict[tuple | None, Featurizer] = {}
 
     def fit(self, images: Any, labels: Any = None) -> Self:
-        """Learns from images and their labels, or from a folder that has a folder per class."""
+        """Learns from images and their labels, from a folder of class folders, or from a table."""
         return self._learn(None, images, labels)
 
     def partial_fit(self, images: Any, labels: Any = None) -> Self:
         """Adds examples, of old or new classes. The result is that of one `fit` on all of them."""
         return self._learn(self._fitted, images, labels)
+
+    def relabel(self, images: Any, labels: Any = None) -> Self:
+        """As `partial_fit`, but an image that is an example already only gets the new label."""
+        return self._learn(self._state, images, labels, replace=True)
+
+    def remove(self, images: Any) -> Self:
+        """Forgets examples. They are known by their content, or by their path if that is gone."""
+        state, sources = self._state, list(inputs.as_sources(images))
+        wanted = support.identified(state.reader, sources, cache.opened(self.cache))
+        matches = _matches(state.support, wanted)
+        for position, found in enumerate(matches):
+            if not found:
+                name = inputs.describe(sources[position], position)
+                raise InputError(f"{name} is not one of the examples. Leave it out.")
+        rest = state.support.without(position for found in matches for position in found)
+        return self._refit(state.featurizer, state.reader, state.decision.head, rest)
 
     def predict(self, images: Any) -> np.ndarray:
         """Each image's label, [count]."""
@@ -93,7 +117,7 @@ class FewShotClassifier:
         """Yields each image's result in order, in bounded memory, and past unreadable images."""
         check_integer("top_k", top_k)
         self._refuse_transductive("`stream` takes a few at a time. Use `predict`")
-        return predictions(self, images, top_k)
+        return (prediction for prediction, _ in predictions(self, images, top_k))
 
     @property
     def classes_(self) -> np.ndarray:
@@ -109,7 +133,7 @@ class FewShotClassifier:
         """Writes one file that holds the model too. `load` embeds nothing again."""
         state, path = self._state, Path(path).expanduser()
         files.check_output_file(path, "`path`")
-        stored = self.get_params()
+        stored = self._settings()
         # The file holds a learner and a head anyway, so None can stand for either object.
         stored["model"] = None if isinstance(self.model, Part) else os.fspath(self.model)
         stored["head"] = None if isinstance(self.head, Part) else self.head
@@ -143,7 +167,7 @@ class FewShotClassifier:
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
 
     def set_params(self, **parameters: Any) -> Self:
-        """`unknown` and `max_distance` take effect at once, and the others at the next `fit`."""
+        """`unknown`, `max_distance` and `cache` take effect at once, others at the next `fit`."""
         for name in parameters:
             check_choice("parameter", name, self.get_params())
         vars(self).update(parameters)
@@ -188,9 +212,24 @@ class FewShotClassifier:
             raise NotFittedError("The classifier has no examples. Call `fit` or `load` first.")
         return self._fitted
 
-    def _learn(self, old: fitted.Fitted | None, images: Any, labels: Any) -> Self:
-        settings.check(**self.get_params())
-        sources, names = inputs.listed(images, labels, old.support.names if old else ())
+    def _settings(self) -> dict[str, Any]:
+        """The parameters that affect results."""
+        return {name: value for name, value in self.get_params().items() if name != "cache"}
+
+    def _learn(
+        self, old: fitted.Fitted | None, images: Any, labels: Any, replace: bool = False
+    ) -> Self:
+        settings.check(**self._settings())
+        store, lenient, by_person, of_no_class = cache.opened(self.cache), labels is None, None, []
+        if lenient and isinstance(images, str | os.PathLike) and folders.is_table(images):
+            images = given.read(images, alone=old is None)
+        if isinstance(images, given.Given):
+            by_person, of_no_class = images.by_person, images.of_no_class
+            images, labels = images.paths, images.names
+        sources: list[Any] = []
+        names: list[Any] = []
+        if old is None or by_person != []:  # A table may have no row of a person's.
+            sources, names = inputs.listed(images, labels, old.support.names if old else ())
         self._check_names(names)
         if old:
             featurizer, reader, head = old.featurizer, old.reader, old.decision.head
@@ -200,9 +239,27 @@ class FewShotClassifier:
             reading = pixels.settled(self.reading, sources, learner.origin)
             reader = pixels.PixelReader(learner.preprocessing, reading)
             head = defaults.choose_head(learner, self.head)
-        fitted.check_way(featurizer, head, len({*names, *(old.classes if old else ())}))
-        new = support.read(reader, sources, names, lenient=labels is None)
-        examples = support.extended(featurizer, old.support if old else None, new)
+        new = support.offer(reader, sources, names, store, lenient, by_person)
+        kept = old.support if old else None
+        if kept and replace:
+            outdated = [*new.examples, *support.identified(reader, of_no_class, store)]
+            kept = kept.without(i for found in _matches(kept, outdated) for i in found)
+        return self._refit(featurizer, reader, head, kept, new)
+
+    def _refit(
+        self,
+        featurizer: Featurizer,
+        reader: pixels.PixelReader,
+        head: Head,
+        kept: support.Support | None,
+        new: support.Offered | None = None,
+    ) -> Self:
+        new = new or support.Offered([], [])
+        way = len({each.name for each in (*(kept.examples if kept else ()), *new.examples)})
+        if way < 2:
+            raise InputError("That would leave fewer than two classes. Keep examples of two.")
+        fitted.check_way(featurizer, head, way)
+        examples = support.extended(featurizer, reader, cache.opened(self.cache), kept, new)
         self._fitted = fitted.fit(featurizer, reader, examples, head)
         return self
 
@@ -233,7 +290,7 @@ class FewShotClassifier:
             )
 
     def _limit(self) -> float | None:
-        settings.check(**self.get_params())
+        settings.check(**self._settings())
         self._check_names(self._state.classes)
         if self.max_distance is None and self.unknown:
             return self.report_.max_distance
@@ -241,7 +298,7 @@ class FewShotClassifier:
 
     def _readable(self, images: Any) -> Iterator[Prediction]:
         sources = inputs.as_sources(images)
-        for position, prediction in enumerate(predictions(self, sources)):
+        for position, (prediction, _) in enumerate(predictions(self, sources)):
             if prediction.error:
                 source = sources[position] if isinstance(sources, list | tuple) else None
                 raise InputError(
@@ -251,31 +308,57 @@ class FewShotClassifier:
             yield prediction
 
 
-def predictions(classifier: FewShotClassifier, images: Any, top_k: int = 1) -> Iterator[Prediction]:
-    """Each image's result in order. A transductive head sees all images before the first result."""
+def _matches(known: support.Support, wanted: Sequence[support.Example]) -> list[list[int]]:
+    """For each wanted image, the positions of the examples that are the same."""
+    positions = collections.defaultdict(list)
+    for position, example in enumerate(known.examples):
+        positions["content", example.digest].append(position)
+        positions["path", example.path and os.path.abspath(example.path)].append(position)
+    found = []
+    for each in wanted:
+        if each.digest:
+            found.append(positions["content", each.digest])
+        else:
+            found.append(positions["path", os.path.abspath(each.path)] if each.path else [])
+    return found
+
+
+# The functions below are for this package's commands, and so are no methods.
+
+
+def state_of(classifier: FewShotClassifier) -> fitted.Fitted:
+    return classifier._state
+
+
+def from_state(state: fitted.Fitted, **parameters: Any) -> FewShotClassifier:
+    classifier = FewShotClassifier(**parameters)
+    classifier._fitted = state
+    return classifier
+
+
+def extractor_of(classifier: FewShotClassifier) -> Extractor:
+    state, store = classifier._state, cache.opened(classifier.cache)
+    return Extractor(state.featurizer, state.reader, state.support.encoder, store)
+
+
+def predictions(
+    classifier: FewShotClassifier, images: Any, top_k: int = 1
+) -> Iterator[tuple[Prediction, str | None]]:
+    """Each image's result and its file's digest, in order.
+
+    A transductive head sees all images before the first result.
+    """
     state, limit = classifier._state, classifier._limit()
-    classes, groups = state.classes, _embedded(state, inputs.as_sources(images))
+    classes, groups = state.classes, extractor_of(classifier).each(inputs.as_sources(images))
     if state.decision.head.transductive:
         groups = iter([[each for group in groups for each in group]])
     for group in groups:
-        if features := [each for each in group if not isinstance(each, UnreadableImage)]:
+        if features := [each.features for each in group if each.features is not None]:
             outputs = state.decision(np.stack(features))
             results = zip(*(output.numpy() for output in outputs), strict=True)
         for each in group:
-            if isinstance(each, UnreadableImage):
-                yield Prediction(error=str(each))
-                continue
-            probabilities, distance = next(results)
-            order = np.argsort(-probabilities, kind="stable")[:top_k]
-            top = tuple((classes[i], float(probabilities[i])) for i in order)
-            label = UNKNOWN if limit is not None and distance > limit else top[0][0]
-            yield Prediction(label, top[0][1], float(distance), top, probabilities)
-
-
-def _embedded(state: fitted.Fitted, sources: Any) -> Iterator[list[np.ndarray | UnreadableImage]]:
-    """Each image's features or the reason that it has none, a batch at a time."""
-    size = state.featurizer.batch_size
-    for batch in batches(state.reader.each(sources, 2 * size), size):
-        readable = [each for each in batch if not isinstance(each, UnreadableImage)]
-        features = iter(state.featurizer.embed(readable, state.support.encoder) if readable else ())
-        yield [each if isinstance(each, UnreadableImage) else next(features) for each in batch]
+            if each.features is None:
+                yield Prediction(error=each.error), each.digest
+            else:
+                probabilities, distance = next(results)
+                yield decided(classes, probabilities, distance, limit, top_k), each.digest

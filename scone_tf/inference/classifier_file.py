@@ -16,7 +16,7 @@ from scone_tf.inference.decision import Decision
 from scone_tf.inference.features import Featurizer
 from scone_tf.inference.fitted import Fitted
 from scone_tf.inference.pixels import PixelReader
-from scone_tf.inference.support import Support, numbered
+from scone_tf.inference.support import Example, Support, numbered
 from scone_tf.layers import module
 from scone_tf.layers.context import EncoderState, Modulation
 from scone_tf.learners.episodic import Adapted, AdaptsTo, EpisodicLearner
@@ -42,6 +42,8 @@ def write(path: Path, fitted: Fitted, settings: dict[str, Any]) -> None:
         "reading": dataclasses.asdict(fitted.reader.reading),
         "names": support.names,
         "paths": support.paths,
+        "digests": [example.digest for example in support.examples],
+        "by_person": [example.by_person for example in support.examples],
         "head": parts.describe(decision.head) if own_head else None,
         "state": _layout(decision.state),
         "factor": decision.factor,
@@ -60,17 +62,12 @@ def read(path: Path) -> tuple[Fitted, dict[str, Any]]:
         learner = model_store.from_data(weights, description["model"], path)
         if description["format"] == 1:
             arrays |= _encoder_arrays(_format_1_encoder(learner, arrays))
-            description |= {
-                "reading": {},
-                "paths": [None] * len(description["names"]),
-                "state": None,
-            }
+            description |= {"reading": {}, "state": None}
         head = _read_head(description["head"], learner, arrays, path)
         features = arrays["features"]
         state = _read_state(description["state"], head, features, arrays)
         tuned = state if head is learner.head and learner.adapts_to is AdaptsTo.LABELS else None
         adapted = Adapted(_read_encoder(learner, arrays), tuned)
-        names, paths = description["names"], description["paths"]
         report: dict[str, Any] = {
             name: [*map(tuple, value)] if isinstance(value, list) else value
             for name, value in description["report"].items()
@@ -78,12 +75,23 @@ def read(path: Path) -> tuple[Fitted, dict[str, Any]]:
         fitted = Fitted(
             Featurizer(learner),
             PixelReader(learner.preprocessing, Reading.from_json(description["reading"])),
-            Support(names, paths, features, adapted, [*arrays["pixels"]]),
+            Support(_read_examples(description), features, adapted, [*arrays["pixels"]]),
             Decision(head, state, tf.constant(arrays["means"]), float(description["factor"])),
             trust.Report(**report),
         )
         _check_consistency(fitted)
         return fitted, dict(description["settings"])
+
+
+def _read_examples(description: dict[str, Any]) -> list[Example]:
+    """Format 1 has only the names."""
+    names = description["names"]
+    defaults = {"paths": None, "digests": None, "by_person": True}
+    columns = [description.get(key, [default] * len(names)) for key, default in defaults.items()]
+    examples = [Example(*fields) for fields in zip(names, *columns, strict=True)]
+    if not all(isinstance(text, str | None) for each in examples for text in each[1:3]):
+        raise ValueError("an example's path or digest is no text")
+    return examples
 
 
 def _encoder_arrays(encoder: EncoderState) -> Arrays:
@@ -182,8 +190,6 @@ def _check_consistency(fitted: Fitted) -> None:
     agree = (
         list(fitted.report.shots) == list(zip(classes, np.bincount(labels), strict=True))
         and support.features.shape == (len(labels), learner.feature_size)
-        and len(support.paths) == len(labels)
-        and all(isinstance(path, str | None) for path in support.paths)
         and [each.shape for each in support.pixels] == [(side, side, 3)] * kept
         and logits.shape == distances.shape == (1, len(classes))
     )

@@ -1,79 +1,132 @@
-"""The flags that `predict` and `export` share, and the classifier that they describe."""
+"""The flags that the labelling commands share, and the classifier that they describe."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from scone_tf.core.errors import InputError
+from scone_tf.core.errors import InputError, check_number
 from scone_tf.data import reading
-from scone_tf.inference import folders, settings
-from scone_tf.system import console, runtime
+from scone_tf.inference import cache, folders, given, outputs, settings
+from scone_tf.system import cli, console, runtime
 from scone_tf.system.console import log
 
 if TYPE_CHECKING:
     from scone_tf.inference.classifier import FewShotClassifier
 
-_FITTING = ("support", "model", "head", "pooling")
+_MODEL_FLAGS = ("model", "head", "pooling")
 _HELP = {
+    "support": "A folder with one folder of examples per class, or a table of paths and labels.",
     "head": "means (whitened class means), logistic, or the model's own. auto takes means for "
     "public weights, and the model's own otherwise.",
     "pooling": "auto adds the central patches to a public ViT's class token; model does not.",
+    "classifier": "A file from `predict --save`. --support then adds or corrects examples.",
+    "cache": "Keep each file's features, so that none is embedded twice. --nocache does not.",
 }
 
 
-def define_flags(values: flags.FlagValues) -> None:
+def define_flags(values: flags.FlagValues, *, unknown: bool = True, saved: bool = True) -> None:
+    """Defines the shared flags, with or without those for 'unknown' and for a saved classifier."""
     own: dict[str, Any] = {"flag_values": values}
-    flags.DEFINE_string("support", None, "A folder with one folder of examples per class.", **own)
+    flags.DEFINE_string("support", None, _HELP["support"], **own)
     flags.DEFINE_string(
         "model", settings.DEFAULT_MODEL, "Public weights, a run folder or a model file.", **own
     )
     flags.DEFINE_enum("head", "auto", settings.HEADS, _HELP["head"], **own)
     flags.DEFINE_enum("pooling", "auto", settings.POOLINGS, _HELP["pooling"], **own)
-    flags.DEFINE_bool("unknown", False, "Answer 'unknown' for images far from all classes.", **own)
-    flags.DEFINE_float(
-        "max_distance", None, "Implies --unknown, with this limit and not the examples' own.", **own
-    )
-    flags.DEFINE_string(
-        "classifier", None, "A file from `predict --save`, in place of --support.", **own
-    )
+    if unknown:
+        flags.DEFINE_bool(
+            "unknown", False, "Answer 'unknown' for images far from all classes.", **own
+        )
+        flags.DEFINE_float(
+            "max_distance", None, "Implies --unknown, with this limit and not the examples' own.",
+            **own,
+        )  # fmt: skip
+    if saved:
+        flags.DEFINE_string("classifier", None, _HELP["classifier"], **own)
+    folders.define_flags(values)
     reading.define_flags(values)
+    flags.DEFINE_bool("cache", True, _HELP["cache"], **own)
+    flags.DEFINE_string("cache_dir", None, "The cache's folder; else the user's own.", **own)
+    flags.DEFINE_float("cache_gb", cache.DEFAULT_GIGABYTES, "The cache's greatest size.", **own)
 
 
 def path_of(text: str | None) -> Path | None:
     return Path(text).expanduser() if text else None
 
 
-def _parameters(values: flags.FlagValues) -> dict:
-    given = {name: values[name].value for name in (*_FITTING[1:], "unknown", "max_distance")}
-    return given | {"reading": reading.from_flags(values)}
+def parameters(values: flags.FlagValues) -> dict[str, Any]:
+    """The classifier's arguments, but for the cache."""
+    found = {name: values[name].value for name in _MODEL_FLAGS}
+    found["unknown"] = "unknown" in values and values.unknown
+    found["max_distance"] = values.max_distance if "max_distance" in values else None
+    return found | {"reading": reading.from_flags(values)}
 
 
-def check_flags(values: flags.FlagValues) -> None:
-    settings.check(**_parameters(values))
-    if values.classifier and (given := [name for name in _FITTING if values[name].present]):
-        raise InputError(f"--classifier already holds its {given[0]}. Leave --{given[0]} out.")
-    if values.classifier and reading.from_flags(values):
+def cache_of(values: flags.FlagValues) -> cache.Cache | None:
+    folder = path_of(values.cache_dir) or cache.default_folder()
+    return cache.Cache(folder, values.cache_gb) if values.cache else None
+
+
+def check_flags(values: flags.FlagValues, *, needs_examples: bool = True) -> None:
+    settings.check(**parameters(values))
+    check_number("cache_gb", values.cache_gb, 0.001)
+    if "classifier" not in values or not values.classifier:
+        if needs_examples:
+            cli.require(values, "support")
+        return
+    if stated := [name for name in _MODEL_FLAGS if values[name].present]:
+        raise InputError(f"--classifier already holds its {stated[0]}. Leave --{stated[0]} out.")
+    if reading.from_flags(values):
         raise InputError(
             "--classifier already holds how its images are read. Leave such flags out."
         )
-    if not values.classifier and not values.support:
-        raise InputError(f"--support is required. {values['support'].help}")
 
 
-def build(values: flags.FlagValues) -> tuple["FewShotClassifier", list[str]]:
-    """Fits or loads the classifier. Logs, and returns, what users should know about it."""
-    if support := path_of(values.support):
-        folders.class_folders(support)
+def inputs(values: flags.FlagValues) -> list[Path]:
+    names = (name for name in ("query", "support", "model", "classifier") if name in values)
+    return [path for name in names if (path := path_of(values[name].value))]
+
+
+def checked_outputs(values: flags.FlagValues, *names: str) -> dict[str, Path]:
+    """The files that these flags name, by flag."""
+    written = {name: path for name in names if (path := path_of(values[name].value))}
+    outputs.check(written, inputs(values))
+    return written
+
+
+def queries(values: flags.FlagValues, written: Mapping[str, Path]) -> list[str]:
+    """The files of --query, without the job's own tables and the like."""
+    query = Path(values.query).expanduser()
+    ignored = [*written.values(), *(path for path in inputs(values) if path != query)]
+    if "output" in written:
+        ignored += outputs.leftovers(written["output"])
+    return folders.queries(query, ignored if query.is_dir() else [])
+
+
+def read_support(values: flags.FlagValues, least_classes: int = 2) -> given.Given | None:
+    support = folders.support_of(values)
+    if support is None:
+        return None
+    return given.read(support, alone=not values.classifier, least_classes=least_classes)
+
+
+def build(values: flags.FlagValues, labels: given.Given | None) -> "FewShotClassifier":
+    """Fits or loads the classifier. `labels` is what `read_support` gave."""
     runtime.start_tensorflow()
     from scone_tf.inference.classifier import FewShotClassifier
 
-    if support:
-        classifier = FewShotClassifier(**_parameters(values)).fit(support)
-    else:
-        classifier = FewShotClassifier.load(values.classifier)
-        if values["unknown"].present or values["max_distance"].present:
-            classifier.set_params(unknown=values.unknown, max_distance=values.max_distance)
+    if not values.classifier:
+        return FewShotClassifier(**parameters(values), cache=cache_of(values)).fit(labels)
+    classifier = FewShotClassifier.load(values.classifier).set_params(cache=cache_of(values))
+    if "unknown" in values and (values["unknown"].present or values["max_distance"].present):
+        classifier.set_params(unknown=values.unknown, max_distance=values.max_distance)
+    return classifier.relabel(labels) if labels else classifier
+
+
+def describe(classifier: "FewShotClassifier") -> list[str]:
+    """Logs, and returns, what users should know about the classifier."""
     report = classifier.report_
     model = getattr(getattr(classifier.model, "origin", None), "name", classifier.model)
     notes = [f"Model: {console.printable(str(model))}.", *str(report).split("\n")]
@@ -84,4 +137,4 @@ def build(values: flags.FlagValues) -> tuple["FewShotClassifier", list[str]]:
         if report.rejected is not None:
             notes[-1] += f" This limit rejects {report.rejected:.0f}% of the examples."
     log.info("%s", "\n".join(notes))
-    return classifier, notes
+    return notes

@@ -1,6 +1,8 @@
 """Runs a learner on a user's pixels, a batch at a time."""
 
+import functools
 import itertools
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -11,6 +13,7 @@ from scone_tf.backbones.embedding import Execution
 from scone_tf.core.errors import InputError
 from scone_tf.layers.context import EncoderState
 from scone_tf.learners.episodic import Adapted, AdaptsTo, EpisodicLearner
+from scone_tf.storage import model_store
 from scone_tf.system import console
 
 T = TypeVar("T")
@@ -35,6 +38,13 @@ class Featurizer:
             Execution(chunk_size=self.batch_size, pad=device == "GPU", for_cpu=device == "CPU")
         )
         self._embed: Any = None
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """Equal for two learners that give the same features, wherever they came from."""
+        config = self.learner.get_config()
+        parts = [config[part] for part in ("learner", "backbone", "preprocessing")]
+        return json.dumps([model_store.weights_id(self.learner), *parts], sort_keys=True)
 
     def adapt(self, pixels: Sequence[np.ndarray], labels: np.ndarray) -> Adapted:
         """Adapts the encoder. The head's state is None unless tuning has given one on the way."""

@@ -17,11 +17,14 @@ from scone_tf.learners.episodic import AdaptsTo
 
 @dataclasses.dataclass(frozen=True)
 class Fitted:
+    """`held` is None for a classifier that was loaded."""
+
     featurizer: Featurizer
     reader: PixelReader
     support: Support
     decision: Decision
     report: trust.Report
+    held: held_out.HeldOut | None = None
 
     @property
     def classes(self) -> list[Any]:
@@ -34,13 +37,22 @@ def check_way(featurizer: Featurizer, head: Head, way: int) -> None:
         featurizer.learner.head.check_way(way, "Use a model that takes any, such as Proto-MAML.")
 
 
-def fit(featurizer: Featurizer, reader: PixelReader, support: Support, head: Head) -> Fitted:
+def fit(
+    featurizer: Featurizer,
+    reader: PixelReader,
+    support: Support,
+    head: Head,
+    validator: held_out.CrossValidator | None = None,
+) -> Fitted:
+    """A caller that fits often gives a `validator`, which spares tracing the head each time."""
     (classes, labels), features = numbered(support.names), support.features
     tuned = support.adapted.head if head is featurizer.learner.head else None
     decision = Decision.fit(head, tf.constant(features), tf.constant(labels), tuned)
     decision.check_transductive(features)
     if featurizer.learner.adapts_to is AdaptsTo.LABELS:
         held = held_out.by_adapting(featurizer, head, support.pixels, labels)
+    elif validator:
+        held = validator(features, labels)
     else:
         held = held_out.by_refitting(head, features, labels)
     # Features that have seen their labels lie too far from the other classes.
@@ -50,4 +62,4 @@ def fit(featurizer: Featurizer, reader: PixelReader, support: Support, head: Hea
         limit = trust.unknown_limit(held, np.asarray(decision.distances(features)), labels)
     decision = dataclasses.replace(decision, factor=trust.calibration_factor(held))
     report = trust.report(classes, labels, held, limit)
-    return Fitted(featurizer, reader, support, decision, report)
+    return Fitted(featurizer, reader, support, decision, report, held)

@@ -1,46 +1,96 @@
-"""Streams files through a classifier into rows and a gallery."""
+"""Streams files through a classifier into rows and a gallery. A person's labels stay."""
 
+import collections
+import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from scone_tf.core.errors import InputError
-from scone_tf.inference import rows
+from scone_tf.inference import cache, outputs, rows, support
+from scone_tf.inference.classifier import FewShotClassifier, predictions, state_of
 from scone_tf.inference.gallery import Gallery
+from scone_tf.inference.prediction import UNKNOWN
+from scone_tf.inference.sorting import Labelled
 from scone_tf.system import console
 from scone_tf.system.console import log
 
-if TYPE_CHECKING:
-    from scone_tf.inference.classifier import FewShotClassifier
+
+class Job:
+    """A classifier, and the files that a person has labelled or has put in no class."""
+
+    def __init__(self, classifier: FewShotClassifier, of_no_class: Sequence[Path]) -> None:
+        self._classifier, self._state = classifier, state_of(classifier)
+        rejected = support.identified(
+            self._state.reader, of_no_class, cache.opened(classifier.cache)
+        )
+        self._given: dict[str | None, list[support.Example]] = collections.defaultdict(list)
+        for example in self._state.support.examples + [x._replace(name=UNKNOWN) for x in rejected]:
+            if example.by_person and example.digest:
+                self._given[example.digest].append(example)
+
+    def persons_label(self, path: str, digest: str | None) -> Any:
+        """The label of this file, or else the last one of an equal file, or else None."""
+        equal = self._given.get(digest)
+        if not equal:
+            return None
+        same = [x for x in equal if x.path and os.path.abspath(x.path) == os.path.abspath(path)]
+        return (same or equal)[-1].name
+
+    def gallery(self, root: Path) -> Gallery:
+        return Gallery(self._state.classes, root, self._state.reader.reading)
+
+    def example_files(self) -> dict[Any, list[str]]:
+        files = collections.defaultdict(list)
+        for example in self._state.support.examples:
+            if example.path:
+                files[example.name].append(example.path)
+        return files
+
+    def label(
+        self,
+        paths: Sequence[str],
+        output: Path | None,
+        form: str,
+        top_k: int,
+        gallery: Gallery | None,
+    ) -> list[Labelled]:
+        """Writes a row for each readable image, and reports the others."""
+        classifier, top_k = self._classifier, min(top_k, len(self._state.classes))
+        unknown = classifier.unknown or classifier.max_distance is not None
+        results = predictions(classifier, paths, max(top_k, 2))  # The gallery shows a runner-up.
+        done: list[Labelled] = []
+        with (
+            outputs.table(output) as write,
+            console.progress("Labelling", len(paths), "image") as bar,
+        ):
+            for path, (prediction, digest) in zip(paths, results, strict=True):
+                bar.update()
+                given = self.persons_label(path, digest)
+                if gallery:
+                    gallery.add(path, prediction, given)
+                if prediction.error:
+                    log.warning("Skipped %s: %s.", console.printable(path), prediction.error)
+                    continue
+                if form == "jsonl":
+                    calibrated = classifier.report_.calibrated
+                    write(rows.json_row(path, prediction, top_k, calibrated, given))
+                else:
+                    if not done:
+                        write(rows.csv_header(top_k, unknown))
+                    write(rows.csv_row(path, prediction, top_k, unknown, given))
+                label, labelled_by = rows.verdict(prediction, given)
+                done.append(Labelled(path, str(label), labelled_by))
+            if not done:
+                raise InputError("No query is a readable image. Check --query.")
+        _report(done, len(paths), output)
+        return done
 
 
-def label(
-    classifier: "FewShotClassifier",
-    paths: Sequence[str],
-    output: Path | None,
-    form: str,
-    top_k: int,
-    gallery: Gallery | None,
-) -> None:
-    """Writes a row for each readable image, and reports the others."""
-    top_k, done = min(top_k, len(classifier.classes_)), 0
-    unknown = classifier.unknown or classifier.max_distance is not None
-    with rows.opened(output) as write, console.progress("Labelling", len(paths), "image") as bar:
-        # The gallery shows the runner-up too.
-        for path, prediction in zip(paths, classifier.stream(paths, max(top_k, 2)), strict=True):
-            if prediction.error:
-                log.warning("Skipped %s: %s.", console.printable(path), prediction.error)
-            elif form == "jsonl":
-                write(rows.json_row(path, prediction, top_k, classifier.report_.calibrated))
-            else:
-                if not done:
-                    write(rows.csv_header(top_k, unknown))
-                write(rows.csv_row(path, prediction, top_k, unknown))
-            done += not prediction.error
-            if gallery:
-                gallery.add(path, prediction)
-            bar.update()
-        if not done:
-            raise InputError("No query is a readable image. Check --query.")
-    skipped = f" Skipped {len(paths) - done:,} as unreadable." if done < len(paths) else ""
-    log.info("Labelled %s%s.%s", f"{done:,}", f" in {output}" if output else "", skipped)
+def _report(done: Sequence[Labelled], total: int, output: Path | None) -> None:
+    sentences = [f"Labelled {len(done):,} in {output}." if output else f"Labelled {len(done):,}."]
+    if kept := sum(each.labelled_by == rows.PERSON for each in done):
+        sentences.append(f"Kept your own label for {kept:,}.")
+    if len(done) < total:
+        sentences.append(f"Skipped {total - len(done):,} as unreadable.")
+    log.info("%s", " ".join(sentences))

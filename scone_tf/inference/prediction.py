@@ -1,6 +1,7 @@
 """What a classifier says about one image."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -27,3 +28,17 @@ class Prediction:
     top: tuple[tuple[Any, float], ...] = ()
     probabilities: np.ndarray | None = dataclasses.field(default=None, repr=False, compare=False)
     error: str | None = None
+
+
+def decided(
+    classes: Sequence[Any],
+    probabilities: np.ndarray,
+    distance: float,
+    limit: float | None,
+    top_k: int,
+) -> Prediction:
+    """The result for `probabilities` [way]. It is 'unknown' at a distance beyond the `limit`."""
+    order = np.argsort(-probabilities, kind="stable")[:top_k]
+    top = tuple((classes[i], float(probabilities[i])) for i in order)
+    label = UNKNOWN if limit is not None and distance > limit else top[0][0]
+    return Prediction(label, top[0][1], float(distance), top, probabilities)

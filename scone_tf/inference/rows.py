@@ -1,24 +1,17 @@
-"""Writes predictions as CSV or JSON Lines, a row at a time."""
+"""The rows of a table of labels, as CSV or JSON Lines."""
 
-import contextlib
-import io
 import json
-import os
-import sys
-from collections.abc import Callable, Iterator
+import math
 from pathlib import Path
 from typing import Any
 
-import tqdm
-
 from scone_tf.core.errors import InputError
 from scone_tf.inference.prediction import Prediction
-from scone_tf.system import console
-from scone_tf.system.console import log
 from scone_tf.system.spreadsheet import as_text, csv_line
 
 FORMAT = 1
 FORMATS = ("csv", "jsonl")
+PERSON, MODEL = "person", "model"
 
 
 def choose_format(path: Path | None, chosen: str | None) -> str:
@@ -29,57 +22,45 @@ def choose_format(path: Path | None, chosen: str | None) -> str:
     return ending
 
 
+def verdict(prediction: Prediction, given: Any) -> tuple[Any, str]:
+    """An image's label and who gave it. `given` is a person's label, or None."""
+    return (prediction.label, MODEL) if given is None else (given, PERSON)
+
+
 def csv_header(top_k: int, unknown: bool) -> str:
-    ranks = [f"{name}_{rank}" for rank in range(2, top_k + 1) for name in ("label", "score")]
-    return csv_line(["path", "label", "score", "distance", *["nearest"] * unknown, *ranks])
+    columns = ["path", "label", "score", "distance"]
+    if unknown:
+        columns.append("nearest")
+    columns += [f"{name}_{rank}" for rank in range(2, top_k + 1) for name in ("label", "score")]
+    return csv_line([*columns, "labelled_by", "predicted"])
 
 
-def csv_row(path: str, prediction: Prediction, top_k: int, unknown: bool) -> str:
-    cells = [as_text(path, "./"), as_text(str(prediction.label))]
-    cells += [f"{prediction.score:.6f}", f"{prediction.distance:.6f}"]
-    cells += [as_text(str(prediction.top[0][0]))] * unknown
-    for label, score in prediction.top[1:top_k]:
-        cells += [as_text(str(label)), f"{score:.6f}"]
-    return csv_line(cells)
+def name_cell(name: Any) -> str:
+    return "" if name is None else as_text(str(name))
 
 
-def json_row(path: str, prediction: Prediction, top_k: int, calibrated: bool) -> str:
-    row: dict[str, Any] = {"path": path, "label": prediction.label}
+def _number_cell(value: float) -> str:
+    return "" if math.isnan(value) else f"{value:.6f}"
+
+
+def csv_row(path: str, prediction: Prediction, top_k: int, unknown: bool, given: Any = None) -> str:
+    label, labelled_by = verdict(prediction, given)
+    cells = [as_text(path, "./"), name_cell(label)]
+    cells += [_number_cell(prediction.score), _number_cell(prediction.distance)]
+    if unknown:
+        cells.append(name_cell(prediction.top[0][0] if prediction.top else None))
+    for name, score in prediction.top[1:top_k]:
+        cells += [name_cell(name), _number_cell(score)]
+    return csv_line([*cells, labelled_by, name_cell(prediction.label)])
+
+
+def json_row(
+    path: str, prediction: Prediction, top_k: int, calibrated: bool, given: Any = None
+) -> str:
+    label, labelled_by = verdict(prediction, given)
+    row: dict[str, Any] = {"path": path, "label": label}
     row |= {"score": round(prediction.score, 6), "distance": round(prediction.distance, 6)}
-    row["top"] = [{"label": label, "score": round(p, 6)} for label, p in prediction.top[:top_k]]
+    row["top"] = [{"label": name, "score": round(p, 6)} for name, p in prediction.top[:top_k]]
     row |= {"calibrated": calibrated, "format": FORMAT}
+    row |= {"labelled_by": labelled_by, "predicted": prediction.label}
     return json.dumps(row) + "\n"
-
-
-@contextlib.contextmanager
-def opened(path: Path | None) -> Iterator[Callable[[str], None]]:
-    """Gives a function that writes a line to `path`, or to standard output.
-
-    `path` appears only when it is whole. The rows of a stopped run stay in a file beside it.
-    """
-    if path is None and sys.stdout.isatty():
-        yield lambda line: tqdm.tqdm.write(console.printable(line[:-1]), sys.stdout)
-        return
-    if path is None:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-        yield lambda line: print(line, end="", flush=True)
-        return
-    partial, lines = path.with_suffix(f".partial{path.suffix}"), 0
-    try:
-        with open(partial, "w", 1, "utf-8", "backslashreplace", newline="") as file:
-
-            def write(line: str) -> None:
-                nonlocal lines
-                lines += 1
-                file.write(line)
-
-            yield write
-            os.fsync(file.fileno())
-    except BaseException:
-        if lines:
-            log.info("The rows so far are in %s.", partial)
-        else:
-            partial.unlink(missing_ok=True)
-        raise
-    partial.replace(path)

@@ -3,8 +3,9 @@
 import collections
 import dataclasses
 import hashlib
+import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ import tensorflow as tf
 from scone_tf.core.errors import InputError
 from scone_tf.data.intake import UnreadableImage
 from scone_tf.inference import inputs
+from scone_tf.inference.cache import Cache
+from scone_tf.inference.extraction import Extractor, fingerprints_of
 from scone_tf.inference.features import Featurizer
 from scone_tf.inference.pixels import PixelReader
 from scone_tf.layers.context import EncoderState
@@ -21,12 +24,13 @@ from scone_tf.system import console
 from scone_tf.system.console import log
 
 
-class Examples(NamedTuple):
-    """Each readable example's class, its path if it came from a file, and the model's input."""
+class Example(NamedTuple):
+    """An example's class, its file if it had one, a hash of its content, and who labelled it."""
 
-    names: list[Any]
-    paths: list[str | None]
-    pixels: list[np.ndarray]
+    name: Any
+    path: str | None = None
+    digest: str | None = None
+    by_person: bool = True
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,22 +38,41 @@ class Support:
     """Examples in the order that they were added.
 
     Attributes:
-        names: Each example's class.
-        paths: Each example's file, or None.
         features: float32 [count, feature_size].
         adapted: What the features were computed under, as `Featurizer.adapt` gives it.
         pixels: The model's inputs. Empty unless further examples can change `adapted`.
     """
 
-    names: list[Any]
-    paths: list[str | None]
+    examples: list[Example]
     features: np.ndarray
     adapted: Adapted
     pixels: list[np.ndarray]
 
     @property
+    def names(self) -> list[Any]:
+        return [example.name for example in self.examples]
+
+    @property
+    def paths(self) -> list[str | None]:
+        return [example.path for example in self.examples]
+
+    @property
     def encoder(self) -> EncoderState:
         return self.adapted.encoder
+
+    def without(self, positions: Iterable[int]) -> "Support":
+        """Drops examples. `adapted` is out of date until `extended` has seen the result."""
+        kept = sorted(set(range(len(self.examples))) - set(positions))
+        pixels = [self.pixels[i] for i in kept] if self.pixels else []
+        return Support([self.examples[i] for i in kept], self.features[kept], self.adapted, pixels)
+
+
+class Offered(NamedTuple):
+    """Images that are to become `examples`. If `lenient`, unreadable ones are left out."""
+
+    sources: Sequence[Any]
+    examples: Sequence[Example]
+    lenient: bool = False
 
 
 def numbered(names: Sequence[Any]) -> tuple[list[Any], np.ndarray]:
@@ -58,51 +81,100 @@ def numbered(names: Sequence[Any]) -> tuple[list[Any], np.ndarray]:
     return list(positions), np.array([positions[name] for name in names], np.int32)
 
 
-def read(
-    reader: PixelReader, sources: Sequence[Any], names: Sequence[Any], lenient: bool
-) -> Examples:
-    """Reads the examples. If `lenient`, it leaves unreadable ones out."""
-    kept, twins = Examples([], [], []), collections.defaultdict(list)
-    with console.progress("Reading", len(sources), "image", leave=False) as bar:
-        for position, found in enumerate(reader.each(sources, ahead=16)):
-            source = inputs.describe(sources[position], position)
+def identified(reader: PixelReader, sources: Sequence[Any], cache: Cache | None) -> list[Example]:
+    """Gives each image's path and digest, and no class. An unreadable image has no digest."""
+    found = []
+    for source, fingerprint in zip(sources, fingerprints_of(sources, cache), strict=True):
+        if isinstance(source, str | os.PathLike):
+            found.append(Example(None, os.fsdecode(source), fingerprint and fingerprint.digest))
+            continue
+        try:
+            content = source if isinstance(source, bytes) else reader(source).tobytes()
+            found.append(Example(None, None, hashlib.sha256(content).hexdigest()))
+        except UnreadableImage:
+            found.append(Example(None))
+    return found
+
+
+def offer(
+    reader: PixelReader,
+    sources: Sequence[Any],
+    names: Sequence[Any],
+    cache: Cache | None,
+    lenient: bool,
+    by_person: Sequence[bool] | None = None,
+) -> Offered:
+    examples = [
+        example._replace(name=name, by_person=said)
+        for example, name, said in zip(
+            identified(reader, sources, cache), names, by_person or [True] * len(names), strict=True
+        )
+    ]
+    return Offered(sources, examples, lenient)
+
+
+def fixed_state(featurizer: Featurizer, shots: int = 1) -> Adapted:
+    """The state for two classes of `shots` examples, for a model that needs no pixels of theirs."""
+    return featurizer.adapt([], np.repeat(np.arange(2, dtype=np.int32), shots))
+
+
+def extended(
+    featurizer: Featurizer,
+    reader: PixelReader,
+    cache: Cache | None,
+    old: Support | None,
+    new: Offered,
+) -> Support:
+    """Adds examples. The earlier ones are embedded again only if the encoder has changed."""
+    if featurizer.learner.adapts_to is AdaptsTo.NOTHING:
+        adapted = old.adapted if old else fixed_state(featurizer)
+        groups = Extractor(featurizer, reader, adapted.encoder, cache).each(new.sources)
+        results = (
+            UnreadableImage(each.error) if each.features is None else each.features
+            for each in itertools.chain.from_iterable(groups)
+        )
+        examples, rows = _readable(new, results, "Learning")
+        if old:
+            examples, rows = old.examples + examples, [*old.features, *rows]
+        return Support(examples, np.stack(rows), adapted, [])
+
+    examples, added = _readable(new, reader.each(new.sources, ahead=16), "Reading")
+    examples, pixels = (old.examples + examples, old.pixels + added) if old else (examples, added)
+    adapted = featurizer.adapt(pixels, numbered([example.name for example in examples])[1])
+    if old and _are_equal(adapted.encoder, old.encoder):
+        rows = [*featurizer.embed_examples(added, adapted.encoder)] if added else []
+        return Support(examples, np.stack([*old.features, *rows]), adapted, pixels)
+    return Support(examples, featurizer.embed_examples(pixels, adapted.encoder), adapted, pixels)
+
+
+def _readable(
+    new: Offered, results: Iterable[np.ndarray | UnreadableImage], activity: str
+) -> tuple[list[Example], list[np.ndarray]]:
+    """The examples that gave pixels or features, and those."""
+    examples, arrays, twins = [], [], collections.defaultdict(list)
+    with console.progress(activity, len(new.sources), "image", leave=False) as bar:
+        for position, found in enumerate(results):
+            source = inputs.describe(new.sources[position], position)
             if not isinstance(found, UnreadableImage):
-                kept.names.append(names[position])
-                kept.paths.append(
-                    source if isinstance(sources[position], str | os.PathLike) else None
-                )
-                kept.pixels.append(found)
+                examples.append(new.examples[position])
+                arrays.append(found)
                 twins[hashlib.sha256(found.tobytes()).digest()].append(source)
-            elif lenient:
+            elif new.lenient:
                 log.warning("Left out the example %s: %s.", console.printable(source), found)
             else:
                 raise InputError(f"Cannot read {source}: {found}.")
             bar.update()
-    if lost := [repr(name) for name in sorted(set(names) - set(kept.names))]:
+    if lost := {each.name for each in new.examples} - {each.name for each in examples}:
         raise InputError(
-            f"No example is readable for {console.some(lost)}. Add images, or remove the folder."
+            f"No example is readable for {console.some(list(map(repr, sorted(lost))))}. Add "
+            "images, or remove the folder."
         )
     if same := [" = ".join(group[:2]) for group in twins.values() if len(group) > 1]:
         log.warning(
             "Some examples are the same picture, which distorts the accuracy and the scores: %s.",
             console.printable(console.some(same, 3)),
         )
-    return kept
-
-
-def extended(featurizer: Featurizer, old: Support | None, new: Examples) -> Support:
-    """Adds examples. The earlier ones are embedded again only if the encoder has changed."""
-    names, paths, pixels = new
-    if old:
-        names, paths, pixels = old.names + names, old.paths + paths, old.pixels + pixels
-    adapted = featurizer.adapt(pixels, numbered(names)[1])
-    keeps_pixels = featurizer.learner.adapts_to > AdaptsTo.NOTHING
-    if old and (not keeps_pixels or _are_equal(adapted.encoder, old.encoder)):
-        added = featurizer.embed_examples(new.pixels, adapted.encoder)
-        features = np.concatenate([old.features, added])
-    else:
-        features = featurizer.embed_examples(pixels, adapted.encoder)
-    return Support(names, paths, features, adapted, pixels if keeps_pixels else [])
+    return examples, arrays
 
 
 def _are_equal(first: EncoderState, second: EncoderState) -> bool:

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from scone_tf import FewShotClassifier, predict
-from scone_tf.inference import gallery, rows
+from scone_tf import predict
+from scone_tf.inference import gallery, labelling, rows
 from scone_tf.inference.prediction import Prediction
 from tests.inference import samples
 from tests.miniatures import assert_refused, call
@@ -74,7 +74,7 @@ def test_names_stay_text_in_the_table_and_the_page(tmp_path, monkeypatch, models
     assert (done.status, done.out, "Skipped" in done.err) == (0, "", False)
     with open("@query/out.csv", encoding="utf-8", newline="") as file:
         header, *table = csv.reader(file)
-    assert header[4:] == ["label_2", "score_2", "label_3", "score_3"]
+    assert header[4:] == ["label_2", "score_2", "label_3", "score_3", "labelled_by", "predicted"]
     assert [row[1] for row in table[::2]] == [MARKUP, "'" + FORMULA, "blue sky"]
     assert not any(cell.startswith(tuple("=+-@")) for row in table for cell in row)
     assert Path(table[0][0]).is_file()
@@ -98,11 +98,11 @@ def test_a_saved_classifier_labels_one_file_as_json(here, public):
 
 @pytest.mark.slow
 def test_a_stopped_run_keeps_its_rows_and_the_earlier_result(here, monkeypatch):
-    def stream(self, paths, top_k):
-        yield Prediction("red", 1.0, 0.0, (("red", 1.0),))
+    def predictions(classifier, paths, top_k):
+        yield Prediction("red", 1.0, 0.0, (("red", 1.0),)), None
         signal.raise_signal(signal.SIGTERM)
 
-    monkeypatch.setattr(FewShotClassifier, "stream", stream)
+    monkeypatch.setattr(labelling, "predictions", predictions)
     Path("out.csv").write_text("earlier")
     done = call(predict, "--classifier=saved", "--query=query", "--output=out.csv")
     assert done.status == 128 + signal.SIGTERM
@@ -126,7 +126,7 @@ def test_a_stopped_run_keeps_its_rows_and_the_earlier_result(here, monkeypatch):
         ("--support=support --query=query --top_k=0", "top_k"),
         ("--support=support --query=query --max_distance=nan", "max_distance"),
         ("--support=support --query=query --model=nothing", "nothing does not exist"),
-        ("--classifier=saved --query=query --support=support", "Leave --support out"),
+        ("--classifier=saved --query=query --head=means", "Leave --head out"),
         ("--classifier=saved --query=query --gallery=saved", "a file of its own"),
         ("--classifier=saved --query=saved --output=a.csv", "No query is a readable image"),
     ],
@@ -145,7 +145,7 @@ def test_every_start_of_a_formula_is_guarded(name):
 
 
 def test_the_gallery_keeps_each_labels_least_certain_first(tmp_path, monkeypatch):
-    monkeypatch.setattr(gallery, "_MOST_IMAGES", 0)
+    monkeypatch.setattr(gallery, "_MAX_IMAGES", 0)
     page = gallery.Gallery(["a", "b"], tmp_path)
     for score in (97, 52, 88, 61, 99, 70, 55, 93):
         top = (("b", score / 100), ("a", 1 - score / 100))
