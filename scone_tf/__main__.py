@@ -3,7 +3,10 @@
 Usage: scone COMMAND [--help | FLAGS]
 
   predict    Label images from a few examples of each class.
-  export     Write such a classifier as a SavedModel or a LiteRT file.
+  review     Label a pile of images in the browser, with the model's help.
+  suggest    Name the images most worth labelling next, and doubtful examples.
+  embed      Write the features of images, or clear their cache.
+  export     Write a classifier as a SavedModel or a LiteRT file.
   data_prep  Convert images into records, or verify records.
   train      Run a recipe: pre-training, fine-tuning and the test.
   evaluate   Test a model on episodes.
@@ -23,10 +26,15 @@ import scone_tf
 from scone_tf.core.errors import suggestion
 from scone_tf.system import cli
 
-COMMANDS = ("predict", "export", "data_prep", "train", "evaluate", "study", "report")
+COMMANDS = (
+    "predict", "review", "suggest", "embed", "export",
+    "data_prep", "train", "evaluate", "study", "report",
+)  # fmt: skip
 
 
 def command_module(name: str) -> ModuleType:
+    if name == "review":
+        return importlib.import_module("scone_tf.review.__main__")
     if name != "data_prep":
         return importlib.import_module(f"scone_tf.{name}")
     # Only an installed package has the folder data_prep/ inside it.
