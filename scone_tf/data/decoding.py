@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import logging
 import struct
 import threading
 import warnings
@@ -26,6 +27,11 @@ with contextlib.suppress(ImportError):
 
     pillow_heif.register_heif_opener()
     _FORMATS.append("HEIF")
+
+# They log each oddity without the file's name. What matters reaches the user as a refusal.
+for _library in ("tifffile", "imagecodecs"):
+    logging.getLogger(_library).addHandler(logging.NullHandler())
+    logging.getLogger(_library).propagate = False
 
 
 class _Quiet:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import os
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from scone_tf.system.console import log
 
 NO_LABEL = "has no label"
 _NO_CLASS = "unknown"  # What `predict` answers.
-_UNLABELLED_HEADING = "Unlabeled"  # Roboflow's column for the images without a class.
+_UNLABELLED_HEADING = "unlabeled"  # Roboflow's column for the images without a class.
 _SEVERAL_CHOICES = '{"choices":'  # How Label Studio's cell starts if it has more than one.
 
 
@@ -73,7 +73,9 @@ class Labelled:
             place = place.relative_to(root)
         prefix = str(place) if place.parts else ""
         for row in other.rows:
-            self.rows.append(Row(os.path.join(prefix, row.path), row.label, row.split or split))
+            if prefix or split:
+                row = Row(os.path.join(prefix, row.path), row.label, row.split or split)
+            self.rows.append(row)
         self.rejected += other.rejected
         self.notes += other.notes
         self.warnings += other.warnings
@@ -148,7 +150,7 @@ class _RowReader:
         name, labels = line.cell(self._paths.column), self._labels(line)
         self._has_labels |= bool(labels)
         found, is_whole = self._paths.finder.find(name, self._paths.match)
-        if fault := self._fault(name, found, labels):
+        if fault := self._odd_tick(line) or self._fault(name, found, labels):
             self._found.rejected.append(Rejection(self._where(line), fault))
             return
         if self._columns.header.cells and any(line.cells[self._width :]):
@@ -191,11 +193,18 @@ class _RowReader:
     def _labels(self, line: Line) -> list[str]:
         header, columns = self._columns.header, self._columns.labels
         if len(columns) == 1:
-            cells: Iterable[str] = [line.cell(columns[0])]
-        else:
-            cells = (header.cell(i) for i in columns if line.cell(i).lower() in table_columns.TICKS)
-            cells = (cell for cell in cells if cell != _UNLABELLED_HEADING)
-        return [self._label(cell) for cell in cells if cell]
+            cell = line.cell(columns[0])
+            return [self._label(cell)] if cell else []
+        ticked = (header.cell(i) for i in columns if table_columns.is_ticked(line.cell(i)))
+        return [self._label(cell) for cell in ticked if cell.lower() != _UNLABELLED_HEADING]
+
+    def _odd_tick(self, line: Line) -> str | None:
+        if len(self._columns.labels) > 1:
+            for column in self._columns.labels:
+                if table_columns.is_ticked(line.cell(column)) is None:
+                    heading = self._columns.header.cell(column)
+                    return f"{line.cell(column)!r} under {heading!r} is neither 0 nor 1"
+        return None
 
     def _fault(self, name: str, found: Sequence[str], labels: Sequence[str]) -> str | None:
         if not found:
@@ -218,7 +227,7 @@ class _RowReader:
 
 
 def _clean_label(cell: str) -> str:
-    return unicodedata.normalize("NFC", spreadsheet.from_text(cell))
+    return unicodedata.normalize("NFC", spreadsheet.from_text(cell)).replace("\xa0", " ")
 
 
 def _lines(numbers: Sequence[int]) -> str:

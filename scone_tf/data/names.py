@@ -17,7 +17,7 @@ _FILLER = "(?:dataset|data|set|split|images|image|imgs|img|files|folder|dir)"
 
 def split_and_rest(name: str) -> tuple[str | None, str]:
     """The split that a name mentions, and its other words: ('train', 'seg') for `seg_train2017`."""
-    spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name)).lower()
     words = [re.sub(f"{_FILLER}+$", "", word) for word in re.findall(r"[^\W\d_]+", spaced[:255])]
     splits = [_SPLITS[word] for word in words if word in _SPLITS]
     rest = " ".join(word for word in words if word and word not in _SPLITS)
@@ -52,7 +52,7 @@ def doubts(labels: Sequence[str]) -> list[str]:
     warnings = []
     spellings = collections.defaultdict(list)
     for label in labels:
-        key = re.sub(r"[\s_'’‘\-–—]|\.$", "", unicodedata.normalize("NFKC", label).casefold())
+        key = re.sub(r"[\s_'’‘\-–—]|\.0*$", "", unicodedata.normalize("NFKC", label).casefold())
         spellings[key].append(repr(label))
     if alike := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
         warnings.append(

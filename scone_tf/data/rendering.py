@@ -37,16 +37,17 @@ class Rendered(NamedTuple):
 
 def is_blank(image: Image.Image) -> bool:
     """Whether nearly all of an RGB or grey picture lies within a few levels in each channel."""
-    # A few pixels settle it for almost every picture.
-    few = image.resize((12, 12), Image.Resampling.NEAREST)
-    return _spread(few, 0.01) <= _BLANK_LEVELS and _spread(image, _BLANK_SHARE) <= _BLANK_LEVELS
+    # A few pixels of one channel settle it for almost every picture.
+    few = sorted(image.resize((12, 12), Image.Resampling.NEAREST).getchannel(0).tobytes())
+    return few[-3] - few[2] <= _BLANK_LEVELS and _spread(image) <= _BLANK_LEVELS
 
 
-def _spread(image: Image.Image, share: float) -> int:
-    values = np.asarray(image).reshape(image.width * image.height, -1)
-    ends = [int(share * len(values)), len(values) - 1 - int(share * len(values))]
-    low, high = np.partition(values, ends, 0)[ends]
-    return int((high - low).max())
+def _spread(image: Image.Image) -> int:
+    """The levels that the widest channel spans, without its few darkest and lightest pixels."""
+    counts = np.reshape(image.histogram(), (-1, 256)).cumsum(1)  # [channels, levels]
+    total = image.width * image.height
+    strays = int(_BLANK_SHARE * total)
+    return int(((counts > strays) & (counts < total - strays)).sum(1).max())
 
 
 def is_unchanged(raster: Raster, reading: Reading) -> bool:

@@ -1,6 +1,8 @@
 """Works out which of a table's columns hold the paths, the labels and the splits."""
 
+import collections
 import dataclasses
+import functools
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,8 +21,7 @@ _SPLIT_HEADINGS = ("split", "set", "subset", "partition")
 _PATH_HEADING = re.compile("path|file|image|img|photo|picture")
 _PATH_COLUMNS = 100
 _MAX_TITLE_LINES = 1000
-TICKS = frozenset(("1", "1.0", "1,0", "1.00", "true", "yes", "x"))
-_BLANKS = frozenset(("", "0", "0.0", "0,0", "0.00", "false", "no"))
+_TICK_WORDS = dict.fromkeys(("true", "yes", "x"), True) | dict.fromkeys(("", "false", "no"), False)
 
 
 class Paths(NamedTuple):
@@ -54,6 +55,15 @@ class Columns:
 
     def headed(self, heading: str) -> int | None:
         return _headed(self.header, (_plain(heading),))
+
+
+@functools.lru_cache(64)
+def is_ticked(cell: str) -> bool | None:
+    """Whether a cell says 1 or 0, however that is spelled. None if it says something else."""
+    try:
+        return {0.0: False, 1.0: True}.get(float(cell.replace(",", ".")))
+    except ValueError:
+        return _TICK_WORDS.get(cell.lower())
 
 
 def _plain(heading: str) -> str:
@@ -158,16 +168,15 @@ def _find_header(paths: Paths, wanted: str | None) -> Line:
 
 
 def _survey(paths: Paths, header: Line) -> tuple[set[int], set[int]]:
-    """The columns that hold anything, and those that hold more than 0 and 1."""
-    filled, worded = set[int](), set[int]()
-    for line in body(paths, header):
-        if line.cell(paths.column) and (filled or paths.names_an_image(line)):
-            for column, cell in enumerate(line.cells):
-                if cell:
-                    filled.add(column)
-                    if cell.lower() not in TICKS and cell.lower() not in _BLANKS:
-                        worded.add(column)
-    return filled, worded
+    """The columns that hold anything, and those that often hold more than 0 and 1."""
+    filled, others = collections.Counter[int](), collections.Counter[int]()
+    for line in filter(paths.names_an_image, body(paths, header)):
+        for column, cell in enumerate(line.cells):
+            if cell:
+                filled[column] += 1
+                others[column] += is_ticked(cell) is None
+    # One slip in a column of ticks costs its row, not the table.
+    return set(filled), {i for i in filled if others[i] > min(1, filled[i] / 3) + filled[i] // 100}
 
 
 def _tick_one_each(paths: Paths, header: Line, columns: Sequence[int]) -> bool:
@@ -175,5 +184,5 @@ def _tick_one_each(paths: Paths, header: Line, columns: Sequence[int]) -> bool:
     if len(columns) == sum(map(bool, header.cells)) - 1:
         return True
     lines = itertools.islice(body(paths, header), 1000)
-    ticks = [sum(line.cell(i).lower() in TICKS for i in columns) for line in lines]
+    ticks = [sum(bool(is_ticked(line.cell(i))) for i in columns) for line in lines]
     return ticks.count(1) >= 0.9 * len(ticks)

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import logging
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -26,10 +25,6 @@ _GEO_TAGS = (33550, 33922, 34264, 34735)
 _RAW = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
 _PLAIN = (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE)
 _MOST_TRAILING_BANDS = 16
-
-# It logs each odd tag without the file's name. What matters reaches the user as a refusal.
-logging.getLogger("tifffile").addHandler(logging.NullHandler())
-logging.getLogger("tifffile").propagate = False
 
 
 def is_deep(file: IO[bytes]) -> bool:

@@ -41,6 +41,7 @@ SPELLINGS = {
     "no header": PLAIN.partition("\n")[2],
     "title and blank rows": "Field survey,2024\n\n" + PLAIN.replace("\n", "\n\n"),
     "more columns": table('1,"{1}",x, {0} \n', ",Class Name,note,image\n"),
+    "unbreakable spaces": PLAIN.replace("s owl", "s\xa0owl"),
     "repeated header": PLAIN + "path,label\n",
 }
 
@@ -127,6 +128,7 @@ EXPORTS = {
     "addresses": export("s3://pets/{path}?v=2,{label}").replace("my b", "my%20b"),
     "Roboflow": one_hot(", "),
     "Roboflow with semicolons": one_hot(";"),
+    "Roboflow with decimals and a total": one_hot(";").replace(";1", ";1,00E+00") + "Total;2;1;1;0",
     "Hugging Face": export('{{"file_name": "{path}", "label": "{label}", "box": [1, 2]}}'),
     "Windows": export("D:/Pets/{path},{label}", "path,label\n").replace("/", "\\"),
     "spaces": export("{path} {label}"),
@@ -201,8 +203,11 @@ def test_several_labels_and_repeated_rows_are_reported(pets):
     repeats, several = found.warnings
     assert len(found.rows) == 4 and "line 5" in repeats
     assert "several labels: 'cat dog'." in several
-    found = read_file(pets, "file,a,b\ntest/1.jpg,1,1\ntest/2.jpg,0,0\ntrain/01.jpg,0,1\n")
+    found = read_file(
+        pets, "file,a,b\ntest/1.jpg,1,1\ntest/2.jpg,0,0\ntrain/01.jpg,0,1\ntest/c.JPG,#N/A,1"
+    )
     assert found.rows == [("train/01.jpg", "b", None)]
+    assert found.rejected[2] == ("train.csv, line 5", "'#N/A' under 'a' is neither 0 nor 1")
     assert "several labels" in found.rejected[0].reason and "no label" in found.rejected[1].reason
 
 
