@@ -3,14 +3,15 @@
 import contextlib
 import io
 import logging
+import math
 import struct
 import threading
 import warnings
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFile
 
 from scone_tf.data import file_kinds, mending, rasters, tiff
 from scone_tf.data import image_limits as limits
@@ -95,7 +96,7 @@ def _why_failed(error: Exception) -> str:
     return f"it is damaged ({error})"
 
 
-def _open(data: bytes) -> Image.Image:
+def _open(data: bytes) -> ImageFile.ImageFile:
     Image.init()
     image = Image.open(io.BytesIO(data), formats=[name for name in _FORMATS if name in Image.OPEN])
     limits.check_pixels(*image.size)
@@ -134,7 +135,7 @@ def decoded(data: bytes, reading: Reading, shorter_side: int = 0) -> Iterator[Ra
 
 
 class _Decoder:
-    def __init__(self, reading: Reading, shorter_side: int, reserve: Callable[[int], None]) -> None:
+    def __init__(self, reading: Reading, shorter_side: int, reserve: limits.Reserve) -> None:
         self._reading, self._shorter_side, self._reserve = reading, shorter_side, reserve
 
     def decode(self, data: bytes) -> Raster:
@@ -148,6 +149,8 @@ class _Decoder:
             return self._png(data)
         if frame := mending.jpeg_frame(data):
             return self._jpeg(data, frame)
+        if mending.colour_depth(data) > 8:
+            return self._deep_colour(data)
         return self._by_pillow(data)
 
     def _tiff(self, data: bytes) -> Raster:
@@ -177,10 +180,27 @@ class _Decoder:
         size = header.width * header.height * 2 * (len(header.getbands()) + 1)
         limits.check_sample_bytes(size)
         self._reserve(size)
-        return self._with_header(imagecodecs.png_decode(mending.bare_png(data)), header)
+        return self._with_header(imagecodecs.png_decode(mending.bare_png(data)), header, 16)
 
-    def _with_header(self, array: np.ndarray, header: Image.Image) -> Raster:
+    def _deep_colour(self, data: bytes) -> Raster:
+        """A PPM or a JPEG 2000, whose colour Pillow would cut to 8 bits as well."""
+        import imagecodecs
+
+        header = _open(data)
+        shape = (header.height, header.width, len(header.getbands()))
+        _check_page(self._reading.page or 1, 1)
+        size = math.prod(shape) * (2 if header.format == "PPM" else 6)  # OpenJPEG works in int32.
+        limits.check_sample_bytes(size)
+        self._reserve(size)
+        if header.format == "PPM":
+            array = np.ndarray(shape, ">u2", data, header.tile[0].offset)
+        else:
+            array = imagecodecs.jpeg2k_decode(data)
+        return self._with_header(array, header, mending.colour_depth(data))
+
+    def _with_header(self, array: np.ndarray, header: Image.Image, bits: int) -> Raster:
         raster = rasters.from_array(array, self._reading.bands)
+        raster.bits = bits
         raster.profile = header.info.get("icc_profile")
         tagged = Image.new("L", (1, 1))  # Asking the PNG itself for its EXIF would decode it.
         tagged.info = header.info
@@ -246,7 +266,7 @@ class _Decoder:
             and image.mode in ("RGB", "L")
             and data.endswith(mending.JPEG_END)
         )
-        if isinstance(raster, Pixels) and is_usual_jpeg and is_plain and not shrinks:
+        if isinstance(raster, Pixels) and frame and frame.is_common and is_plain and not shrinks:
             raster.plain_jpeg = data
         return raster
 

@@ -2,8 +2,9 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+Reserve = Callable[[int], None]  # Waits until that many bytes may be decoded.
 MAX_PIXELS = 150_000_000
 MAX_FILE_BYTES = 1 << 30
 MAX_SAMPLE_BYTES = 1 << 30
@@ -21,6 +22,13 @@ class UnreadableImage(ValueError):
 def check_pixels(width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
         raise UnreadableImage(TOO_MANY_PIXELS)
+
+
+def check_pages(count: int) -> None:
+    if count > MAX_PAGES:
+        raise UnreadableImage(
+            f"it has more than {MAX_PAGES:,} pages; save the ones you need by themselves"
+        )
 
 
 def check_sample_bytes(size: int) -> None:

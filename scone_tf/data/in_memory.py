@@ -53,18 +53,22 @@ def from_array(source: Any, reading: Reading) -> Raster:
     _check_shape(array.shape, reading)
     if array.dtype.kind not in "fbiu":
         raise UnreadableImage(f"its values are of type {array.dtype}; give integers or floats")
-    has_window = reading.window not in (None, "legacy")
-    is_deep = array.dtype in _DEEP_TYPES and reading.window != "legacy"
-    if not is_deep and not has_window:
-        # Guessing the range from the values would misread a dark image.
-        top = 1 if array.dtype.kind in "fb" else 255
-        if not (array.min() >= 0 and array.max() <= top):
+    # Guessing the range from the values would misread a dark image.
+    top = 1 if array.dtype.kind in "fb" else 255
+    if reading.window in (None, "legacy") and not _has_task_window(array, reading):
+        if array.min() >= 0 and array.max() <= top:
+            array = np.rint(array * np.float32(255 / top)).astype(np.uint8)
+        elif array.dtype not in _DEEP_TYPES or reading.window == "legacy":
             raise UnreadableImage(
                 "give integers from 0 to 255, or floats from 0 to 1; for other values, pass "
                 "reading=Reading(window=(low, high))"
             )
-        array = np.rint(array * np.float32(255 / top)).astype(np.uint8)
     return rasters.from_array(array, reading.bands)
+
+
+def _has_task_window(array: np.ndarray, reading: Reading) -> bool:
+    kind = "float" if array.dtype.kind == "f" else array.dtype.name
+    return any(kind == each for each, _, _ in reading.task_windows)
 
 
 def _check_shape(shape: tuple[int, ...], reading: Reading) -> None:

@@ -150,7 +150,7 @@ class _RowReader:
         name, labels = line.cell(self._paths.column), self._labels(line)
         self._has_labels |= bool(labels)
         found, is_whole = self._paths.finder.find(name, self._paths.match)
-        if fault := self._odd_tick(line) or self._fault(name, found, labels):
+        if fault := (found and self._odd_tick(line)) or self._fault(name, found, labels):
             self._found.rejected.append(Rejection(self._where(line), fault))
             return
         if self._columns.header.cells and any(line.cells[self._width :]):

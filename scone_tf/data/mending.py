@@ -1,11 +1,14 @@
-"""The little of JPEG's and PNG's structure that it takes to open what viewers open."""
+"""The little of the formats' structure that Pillow does not tell, or is too strict about."""
 
 import itertools
+import re
 import struct
 import zlib
 from typing import NamedTuple
 
 JPEG_START, JPEG_END, PNG_START = b"\xff\xd8\xff", b"\xff\xd9", b"\x89PNG\r\n\x1a\n"
+JPEG_2000_STARTS = (b"\0\0\0\x0cjP  ", b"\xff\x4f\xff\x51")
+_HEAD_BYTES = 4096
 _FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _PICTURE_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT")
 _USEFUL_CHUNKS = (b"eXIf", b"iCCP")
@@ -22,6 +25,11 @@ class Frame(NamedTuple):
     height: int
     width: int
     channels: int
+
+    @property
+    def is_common(self) -> bool:
+        """Baseline or progressive with Huffman codes, which every decoder takes."""
+        return self.marker <= 0xC2
 
     @property
     def is_lossless(self) -> bool:
@@ -60,6 +68,19 @@ def has_all_scans(data: bytes, frame: Frame) -> bool:
 def png_depth(data: bytes) -> int | None:
     is_png = data.startswith(PNG_START) and data[12:16] == b"IHDR" and len(data) > 24
     return data[24] if is_png else None
+
+
+def colour_depth(data: bytes) -> int:
+    """The bits a sample of a binary PPM or a colour JPEG 2000. It is 0 for any other file."""
+    head = data[:_HEAD_BYTES]
+    if head.startswith(b"P6"):
+        top = re.match(rb"P6\s+\d+\s+\d+\s+(\d{1,5})\s", re.sub(rb"#[^\r\n]*", b"", head))
+        return int(top[1]).bit_length() if top else 0
+    if head.startswith(JPEG_2000_STARTS):
+        # The codestream's header ends with the number of channels, and the first one's depth.
+        size = re.search(rb"\xff\x4f\xff\x51.{36}\0[\3\4](.)", head, re.DOTALL)
+        return (size[1][0] & 0x7F) + 1 if size else 0
+    return 0
 
 
 def bare_png(data: bytes) -> bytes:

@@ -19,13 +19,7 @@ from scone_tf.system.console import log
 
 _MOST_MEASURED = 500
 _HEAD_BYTES = 4096
-_OTHER_DEEP_STARTS = (
-    b"P2",
-    b"P5",
-    b"Pf",
-    b"\0\0\0\x0cjP  ",
-    b"\xff\x4f\xff\x51",
-)  # JPEG 2000 last.
+_OTHER_DEEP_STARTS = (b"P2", b"P5", b"Pf", *mending.JPEG_2000_STARTS)
 
 
 def with_task_windows(reading: Reading, sources: Iterable[Any]) -> Reading:
@@ -54,7 +48,10 @@ def with_task_windows(reading: Reading, sources: Iterable[Any]) -> Reading:
 def tell(reading: Reading) -> None:
     """Logs the windows that images will be read through."""
     if isinstance(reading.window, tuple):
-        log.info("The intensity window is %s.", windows.describe(reading.window))
+        log.info(
+            "The intensity window of deep, signed and float images is %s.",
+            windows.describe(reading.window),
+        )
     for kind, low, high in reading.task_windows if reading.window is None else ():
         log.info(
             "The intensity window of all %s images is %s. --window sets another.",
@@ -97,4 +94,5 @@ def _starts_deep(file: IO[bytes]) -> bool:
         return tiff.is_deep(file)
     if frame := mending.jpeg_frame(head):
         return frame.bits > 8
-    return mending.png_depth(head) == 16 or head.startswith(_OTHER_DEEP_STARTS)
+    is_deep = mending.png_depth(head) == 16 or mending.colour_depth(head) > 8
+    return is_deep or head.startswith(_OTHER_DEEP_STARTS)

@@ -17,6 +17,7 @@ from scone_tf.system import console
 
 _LABEL_HEADINGS = ("label", "labels", "class", "classname", "category", "target", "species")
 _TOOLS_LABEL_HEADINGS = ("choice",)  # Label Studio's.
+_LABEL_STUDIO_HEADINGS = ("annotationid", "annotator", "createdat", "updatedat", "id", "leadtime")
 _SPLIT_HEADINGS = ("split", "set", "subset", "partition")
 _PATH_HEADING = re.compile("path|file|image|img|photo|picture")
 _PATH_COLUMNS = 100
@@ -76,7 +77,7 @@ def _headed(header: Line, headings: Sequence[str]) -> int | None:
 
 def find_paths(path: Path, text: str, roots: Sequence[Path]) -> Paths:
     """Tries each separator, column and root. Parts of paths count only if no whole path does."""
-    finders = [Finder(root, path.name) for root in roots]
+    finders = [Finder(root, path.name, searches=root is roots[0]) for root in roots]
     samples = [(lines, lines.sample()) for lines in table_text.readings(path, text)]
     columns = [
         (lines, column, [line.cell(column) for line in sample])
@@ -89,7 +90,7 @@ def find_paths(path: Path, text: str, roots: Sequence[Path]) -> Paths:
     with_endings = [each for each in columns if any(map(IMAGE_NAME.search, each[2]))]
     for candidates, match in itertools.product((with_endings, columns), Match):
         best, most = None, (0, False, False)
-        for finder in finders if match == Match.WHOLE else finders[:1]:
+        for finder in finders:
             for lines, column, cells in candidates:
                 found = {file for cell in set(cells) for file in finder.find(cell, match)[0][:1]}
                 if with_endings and candidates is columns:
@@ -132,6 +133,8 @@ def find_columns(path: Path, paths: Paths, wanted: str | None) -> Columns:
 
     filled, worded = _survey(paths, header)
     filled -= {paths.column, split}
+    if "annotationid" in headings.values():
+        filled -= {i for i, heading in headings.items() if heading in _LABEL_STUDIO_HEADINGS}
     columns = sorted((named & filled or named) if named or wanted else filled)
     if len(columns) == 1:
         note = f"Taking the labels from the column {header.cell(columns[0])!r}."

@@ -67,9 +67,13 @@ class _Folder:
 
 
 class Finder:
-    """Looks for files in and below `root`, for the table whose file is named `table_name`."""
+    """Looks for files in and below `root`, for the table whose file is named `table_name`.
 
-    def __init__(self, root: Path, table_name: str) -> None:
+    Unless it `searches`, it takes only whole paths, and never lists all that lies below `root`.
+    """
+
+    def __init__(self, root: Path, table_name: str, searches: bool) -> None:
+        self._searches = searches
         self.root, self._split = root, names.split_and_rest(Path(table_name).stem)[0]
         self._folder = functools.cache(lambda path: _Folder(os.path.join(root, path)))
         self._spelled = functools.lru_cache(1 << 16)(self._spell_folder)
@@ -83,7 +87,7 @@ class Finder:
             return [], True
         if found := self._whole(cell) or ("\\" in cell and self._whole(cell.replace("\\", "/"))):
             return found, True
-        if match == Match.WHOLE and not _FROM_ELSEWHERE.match(cell):
+        if not self._searches or (match == Match.WHOLE and not _FROM_ELSEWHERE.match(cell)):
             return [], True
         for spelling in _spellings(cell.replace("\\", "/")):
             if found := self._by_tail(spelling, match):

@@ -4,7 +4,6 @@ import contextlib
 import io
 import math
 import re
-from collections.abc import Callable, Sequence
 from typing import IO, Any
 
 import numpy as np
@@ -13,18 +12,17 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from scone_tf.data import file_kinds, rasters
 from scone_tf.data import image_limits as limits
-from scone_tf.data.image_limits import UnreadableImage
+from scone_tf.data.image_limits import Reserve, UnreadableImage
 from scone_tf.data.notes import Note
 from scone_tf.data.rasters import Samples
 from scone_tf.data.reading import Reading
+from scone_tf.data.tiff_stack import Stack
 
-Reserve = Callable[[int], None]  # Waits until that many bytes may be decoded.
 STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _ORIENTATION, _PROFILE, _NO_DATA, _DNG_VERSION = 274, 34675, 42113, 50706
 _GEO_TAGS = (33550, 33922, 34264, 34735)
 _RAW = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
 _PLAIN = (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE)
-_MOST_TRAILING_BANDS = 16
 
 
 def is_deep(file: IO[bytes]) -> bool:
@@ -40,7 +38,7 @@ def read(data: bytes, reading: Reading, reserve: Reserve) -> Samples | None:
     # A description can name other files, which are none of our business.
     with tifffile.TiffFile(io.BytesIO(data), _multifile=False) as tiff:
         _check_file(tiff)
-        stacks = [_Stack(series, reading) for series in _pictures(tiff)]
+        stacks = [Stack(series, reading) for series in _pictures(tiff)]
         total, position = sum(stack.pages for stack in stacks), (reading.page or 1) - 1
         if position >= total:
             raise UnreadableImage(f"it has no page {reading.page}, only {total}; change --page")
@@ -77,14 +75,7 @@ def _check_file(tiff: tifffile.TiffFile) -> None:
     with contextlib.suppress(IndexError):
         tiff.pages[limits.MAX_PAGES]
         claimed = limits.MAX_PAGES + 1
-    _check_pages(claimed)
-
-
-def _check_pages(count: int) -> None:
-    if count > limits.MAX_PAGES:
-        raise UnreadableImage(
-            f"it has more than {limits.MAX_PAGES:,} pages; save the ones you need by themselves"
-        )
+    limits.check_pages(claimed)
 
 
 def _pictures(tiff: tifffile.TiffFile) -> list[Any]:
@@ -101,88 +92,7 @@ def _is_ours(tags: Any) -> bool:
     return tags.photometric in (*_PLAIN, PHOTOMETRIC.SEPARATED)
 
 
-class _Stack:
-    """A series of pictures of one size, seen as pages of bands, however its axes lie."""
-
-    def __init__(self, series: Any, reading: Reading) -> None:
-        self._series, self.tags = series, series.keyframe
-        self._shape, axes = tuple(series.shape), series.axes
-        if _has_trailing_bands(series):
-            axes = "YXS"
-        if not {"Y", "X"} <= set(axes):  # A side of 1 was dropped, or the axes have other names.
-            self._shape = (series.size // self.tags.size, *self.tags.shaped)
-            axes = "QSZYXS"
-        self._picture_axes = [axes.index("Y"), axes.index("X")]
-        self._band_axes = [i for i, axis in enumerate(axes) if axis in "CSE"]
-        self._page_axes = [i for i, axis in enumerate(axes) if axis not in "CSEYX"]
-        if reading.bands and self.bands == 1 and (reading.page or 1) == 1:
-            # Many programs write channels as pages, and do not say so.
-            self._band_axes += self._page_axes[-1:]
-            self._page_axes = self._page_axes[:-1]
-        _check_pages(self.pages)
-
-    @property
-    def bands(self) -> int:
-        return math.prod(self._shape[axis] for axis in self._band_axes)
-
-    @property
-    def pages(self) -> int:
-        return math.prod(self._shape[axis] for axis in self._page_axes)
-
-    def planes(self, page: int, bands: Sequence[int], reserve: Reserve) -> list[np.ndarray]:
-        """[height, width] for each band. Only the directories that hold them are decoded."""
-        limits.check_pixels(*(self._shape[axis] for axis in self._picture_axes))
-        places = [self._place(page, band) for band in bands]
-        outer = self._outer_axes()
-        keys = [_flat(place[:outer], self._shape[:outer]) for place in places]
-        itemsize = self._series.dtype.itemsize
-        size = len(set(keys)) * math.prod(self._shape[outer:]) * itemsize
-        segment = math.prod(self.tags.chunks) * itemsize
-        limits.check_sample_bytes(max(size, segment))
-        reserve(size + segment)
-        options = {"maxworkers": 1}
-        blocks = {
-            key: (
-                self._series.asarray(key=key, **options)
-                if outer
-                else self._series.asarray(**options)
-            )
-            for key in set(keys)
-        }
-        planes = [
-            blocks[key].reshape(self._shape[outer:])[place[outer:]]
-            for key, place in zip(keys, places, strict=True)
-        ]
-        is_turned = self._picture_axes[0] > self._picture_axes[1]
-        return [plane.T if is_turned else plane for plane in planes]
-
-    def _place(self, page: int, band: int) -> tuple[Any, ...]:
-        place: list[Any] = [slice(None)] * len(self._shape)
-        for position, axes in ((page, self._page_axes), (band, self._band_axes)):
-            for axis in sorted(axes, reverse=True):
-                position, place[axis] = divmod(position, self._shape[axis])
-        return tuple(place)
-
-    def _outer_axes(self) -> int:
-        """How many leading axes count directories. It is 0 if the series has to be read whole."""
-        for count in range(1, min(self._picture_axes) + 1):
-            if math.prod(self._shape[:count]) == len(self._series) > 1:
-                return count if math.prod(self._shape[count:]) == self.tags.size else 0
-        return 0
-
-
-def _flat(place: Sequence[int], shape: Sequence[int]) -> int:
-    return int(np.ravel_multi_index(place, shape)) if shape else 0
-
-
-def _has_trailing_bands(series: Any) -> bool:
-    """Unless told, tifffile writes [height, width, 5] as `height` pages that are 5 wide."""
-    shape = series.shape
-    is_unnamed = series.kind == "shaped" and series.axes == "QYX"
-    return is_unnamed and shape[2] <= _MOST_TRAILING_BANDS and shape[2] < min(shape[:2])
-
-
-def _interpret(stack: _Stack, page: int, reading: Reading, reserve: Reserve) -> Samples:
+def _interpret(stack: Stack, page: int, reading: Reading, reserve: Reserve) -> Samples:
     tags, count = stack.tags, stack.bands
     _check_samples(tags, count)
     is_cmyk = tags.photometric == PHOTOMETRIC.SEPARATED and count in (4, 5) and not reading.bands

@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import json
 
 import imagecodecs
@@ -11,6 +12,11 @@ from scone_tf.data import intake, survey
 from scone_tf.data.reading import Reading
 from tests.data.drawn import assert_shows, grey, scene, seen, stretched, tiff
 from tests.data.helpers import encoded
+
+
+def ppm(array):
+    return b"P6\n# A comment.\n%d %d\n65535\n" % array.shape[1::-1] + array.astype(">u2").tobytes()
+
 
 WRITERS = {
     "tiff": tiff,
@@ -45,9 +51,28 @@ def test_a_dull_picture_in_a_usual_range_is_not_stretched(top, dtype):
     assert_shows(tiff(stretched(dull, 0, top, dtype)), dull)
 
 
-@pytest.mark.parametrize("write", [tiff, imagecodecs.png_encode])
+@pytest.mark.parametrize(
+    "write",
+    [
+        tiff,
+        imagecodecs.png_encode,
+        ppm,
+        functools.partial(imagecodecs.jpeg2k_encode, reversible=True),
+    ],
+)
 def test_colour_keeps_its_lower_bits(write):
     assert_shows(bytes(write(scene().astype(np.uint16))), scene(), tolerance=0)
+
+
+def test_a_jpeg_of_12_bits_shows_its_declared_range():
+    data = imagecodecs.jpeg8_encode(stretched(grey(), 0, 4095, np.uint16), 100, bitspersample=12)
+    assert not assert_shows(bytes(data), grey())
+
+
+def test_a_dark_array_of_16_bits_follows_the_task_or_else_is_8_bit():
+    dark = (grey() // 8).astype(np.uint16)
+    assert_shows(dark, dark)
+    assert_shows(dark, dark / 2, task_windows=[("uint16", 0, 510)])
 
 
 def test_a_hot_pixel_does_not_darken_the_rest():

@@ -124,11 +124,15 @@ EXPORTS = {
     "Label Studio's local files": export(
         "/data/local-files/?d=pets/{path},{label}", "image,choice\n"
     ),
+    "Label Studio with a name of one's own": export(
+        "{n},1,{n},/data/upload/3/0a1b2c3{n}-{name},{label}",
+        "annotation_id,annotator,id,image,pet\n",
+    ),
     "Label Studio's JSON": export(TASK, "[", ",") + "]",
     "addresses": export("s3://pets/{path}?v=2,{label}").replace("my b", "my%20b"),
     "Roboflow": one_hot(", "),
     "Roboflow with semicolons": one_hot(";"),
-    "Roboflow with decimals and a total": one_hot(";").replace(";1", ";1,00E+00") + "Total;2;1;1;0",
+    "Roboflow with decimals": one_hot(";").replace(";1", ";1,00E+00"),
     "Hugging Face": export('{{"file_name": "{path}", "label": "{label}", "box": [1, 2]}}'),
     "Windows": export("D:/Pets/{path},{label}", "path,label\n").replace("/", "\\"),
     "spaces": export("{path} {label}"),
@@ -204,7 +208,8 @@ def test_several_labels_and_repeated_rows_are_reported(pets):
     assert len(found.rows) == 4 and "line 5" in repeats
     assert "several labels: 'cat dog'." in several
     found = read_file(
-        pets, "file,a,b\ntest/1.jpg,1,1\ntest/2.jpg,0,0\ntrain/01.jpg,0,1\ntest/c.JPG,#N/A,1"
+        pets,
+        "file,a,b\ntest/1.jpg,1,1\ntest/2.jpg,0,0\ntrain/01.jpg,0,1\ntest/c.JPG,#N/A,1\nTotal,2,3",
     )
     assert found.rows == [("train/01.jpg", "b", None)]
     assert found.rejected[2] == ("train.csv, line 5", "'#N/A' under 'a' is neither 0 nor 1")
