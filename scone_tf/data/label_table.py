@@ -16,6 +16,7 @@ from scone_tf.data.table_text import Line
 from scone_tf.system import console, spreadsheet
 from scone_tf.system.console import log
 
+_LONG_TABLE = 100_000  # Lines, which take about a second.
 NO_LABEL = "has no label"
 _NO_CLASS = "unknown"  # What `predict` answers.
 _UNLABELLED_HEADING = "unlabeled"  # Roboflow's column for the images without a class.
@@ -103,10 +104,13 @@ def read(table: LabelTable, root: Path | None = None, keep: Sequence[str] = ()) 
     """
     path = Path(table.path)
     text, encoding = table_text.decode(path, table.encoding)
+    count = text.count("\n")
+    if count > _LONG_TABLE:
+        log.info("Reading the %s lines of %s.", f"{count:,}", path.name)
     paths = table_columns.find_paths(path, text, [root] if root else [path.parent, Path()])
     columns = table_columns.find_columns(path, paths, table.label_column)
     reader = _RowReader(path, paths, columns, keep)
-    with console.progress("Reading", text.count("\n"), "line", leave=False, delay=2) as bar:
+    with console.progress("Reading", count, "line", leave=False, delay=2) as bar:
         for line in table_columns.body(paths, columns.header):
             reader.add(line)
             if line.number > bar.n + 10_000:
