@@ -29,7 +29,7 @@ setup(
         "scone_tf.data_prep": "data_prep",
         "scone_tf.configs": "gin",
     },
-    package_data={"": ["*.gin", "*.toml", "templates/*", "static/*"]},
+    package_data={"": ["*.gin", "*.toml", "*.json", "templates/*", "static/*"]},
     # Each range starts at the release that constraints.txt pins and the tests run on.
     install_requires=[
         "absl-py>=2.5,<3",

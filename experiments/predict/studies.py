@@ -12,7 +12,7 @@ from scone_tf.evaluation.statistics import mean_and_interval
 from scone_tf.system import runtime
 
 runtime.start_tensorflow()
-from scone_tf.backbones import vit  # noqa: E402
+from scone_tf.backbones import views  # noqa: E402
 from scone_tf.heads.base import Head  # noqa: E402
 from scone_tf.inference.held_out import CrossValidator, HeldOut  # noqa: E402
 
@@ -32,7 +32,7 @@ class Cache:
         pieces = zip(
             *(np.array_split(x, 30) for x in (self.plain, self._arrays["patches"])), strict=True
         )
-        return np.concatenate([vit.pool(a, b.astype("f4"), weight, **options) for a, b in pieces])
+        return np.concatenate([views.pool(a, b.astype("f4"), weight, **options) for a, b in pieces])
 
 
 class Outcome(NamedTuple):

@@ -1,17 +1,18 @@
 """DINOv2's vision transformer, with conditional layer normalisation."""
 
 import functools
-import math
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
+from scone_tf.backbones import views as pooling
 from scone_tf.backbones.base import Backbone
 from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import BadSetting, check_choice, check_integer, check_number
 from scone_tf.layers.context import Context
 from scone_tf.layers.module import MAX_WIDTH, Module, register
-from scone_tf.layers.normalization import LayerNorm
+from scone_tf.layers.normalization import LayerNorm, standardised
 
 
 def _start(rng: np.random.Generator, *shape: int) -> np.ndarray:
@@ -29,19 +30,6 @@ def _bicubic_weights(old: int, new: int, antialias: bool) -> np.ndarray:
     far = sharpness * (gap - 1) * (gap - 2) ** 2
     weights = np.select([gap < 1, gap < 2], [near, far]) @ np.eye(old)[sources.clip(0, old - 1)]
     return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
-
-
-def pool(class_token: Tensor, patches: Tensor, weight: float, focus: float = 4.0) -> Tensor:
-    """Adds to the class token [count, width] the mean of its patches [count, side², width].
-
-    Args:
-        weight: The length of that mean, over the class token's.
-        focus: A patch weighs exp(-focus r²), where r is 0 in the middle and 1 at an edge.
-    """
-    axis = np.exp(-focus * np.linspace(-1, 1, math.isqrt(patches.shape[1])) ** 2)
-    mean = tf.reduce_sum(patches * np.outer(axis, axis).reshape(-1, 1).astype(np.float32), 1)
-    length = tf.sqrt(tf.reduce_sum(tf.square(class_token), 1, keepdims=True))
-    return class_token + weight * length * tf.math.l2_normalize(mean, 1)
 
 
 class _Dense(Module):
@@ -122,7 +110,10 @@ class ViT(Backbone):
         registers: Further tokens that belong to no patch.
         gated: SwiGLU in place of GELU.
         epsilon: Of the layer norms.
-        patch_weight: Above 0, the features also hold the central patches; see `pool`.
+        patch_weight: Above 0, the features also hold the central patches.
+        views: In place of those features, unit vectors side by side, each named as in 'mean:6'
+            by a pooling and a block. The poolings are the 'class' token, and the patches' 'mean',
+            their mean towards the 'centre', and their 'spread'.
     """
 
     def __init__(
@@ -137,6 +128,7 @@ class ViT(Backbone):
         gated: bool = False,
         epsilon: float = 1e-6,
         patch_weight: float = 0.0,
+        views: Sequence[str] = (),
     ) -> None:
         super().__init__()
         self.width, self.depth, self.heads, self.hidden = width, depth, heads, hidden
@@ -150,6 +142,8 @@ class ViT(Backbone):
         check_choice("gated", gated, (True, False))
         check_number("epsilon", epsilon)
         check_number("patch_weight", patch_weight)
+        pooling.parse(views, depth)
+        self.views = tuple(views)
         if width % heads:
             raise BadSetting(f"`width` is {width}. Use a multiple of the {heads} heads.")
         self.patches = _Dense("patches", 3 * patch_size**2, width)
@@ -171,13 +165,15 @@ class ViT(Backbone):
             raise BadSetting(
                 f"{image_size} px hold no patch. Use an `image_size` of {self.patch_size} or more."
             )
-        return self.width
+        return self.width * max(len(self.views), 1)
 
     def call(self, images: Tensor, *, context: Context) -> Tensor:
+        if self.views:
+            return self._views(images, context)
         if not self.patch_weight:
             return self.outputs(images, context, class_only=True)[:, 0]
         tokens = self.outputs(images, context)
-        return pool(tokens[:, 0], tokens[:, 1 + self.registers :], self.patch_weight)
+        return pooling.pool(tokens[:, 0], tokens[:, 1 + self.registers :], self.patch_weight)
 
     def outputs(self, images: Tensor, context: Context, class_only: bool = False) -> Tensor:
         """The last layer's normalised tokens, float32 [count, tokens, width]."""
@@ -186,6 +182,21 @@ class ViT(Backbone):
             kept = 1 if class_only and block is self.blocks[-1] else x.shape[1]
             x = block(x, context=context, kept=kept, compute=images.dtype.name)
         return self.norm(x, context=context)
+
+    def _views(self, images: Tensor, context: Context) -> Tensor:
+        wanted, found, x = pooling.parse(self.views, self.depth), {}, self._embed(images)
+        for number, block in enumerate(self.blocks, 1):
+            x = block(x, context=context, kept=x.shape[1], compute=images.dtype.name)
+            if not (kinds := [kind for kind, at in wanted if at == number]):
+                continue
+            tokens = standardised(x, self.epsilon)
+            gamma, beta, _ = context.state.films[self.norm.name]
+            for kind in kinds:
+                # The final norm's scale and offset suit class tokens and the last block alone.
+                final = kind == "class" or (number == self.depth and kind != "spread")
+                own = tokens * gamma + beta if final else tokens
+                found[kind, number] = pooling.view(kind, own[:, 0], own[:, 1 + self.registers :])
+        return tf.concat([found[view] for view in wanted], 1)
 
     def _embed(self, images: Tensor) -> Tensor:
         """float32 [count, tokens, width]: the class token, the registers, then the patches."""

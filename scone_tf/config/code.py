@@ -12,10 +12,6 @@ from typing import Any
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
-def is_ours(cls: type) -> bool:
-    return cls.__module__.startswith("scone_tf.")
-
-
 def fingerprint(cls: type) -> str:
     """Covers the class, and the user's functions, classes and constants that it reaches.
 

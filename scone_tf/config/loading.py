@@ -26,6 +26,7 @@ SETTINGS = (
     Hardware,
 )  # fmt: skip
 _configurables: dict[type, Any] = {}
+_registered: dict[str, type] = {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,9 +39,10 @@ class Tested:
 def _register() -> None:
     """Registers wrappers, so that the classes themselves stay free of gin's bindings."""
     for cls in (*SETTINGS, Tested, *parts.REGISTRY.values()):
-        if cls not in _configurables:
+        if _registered.get(cls.__name__) is not cls:
             with gin.config.interactive_mode():  # A notebook may have defined the class again.
                 _configurables[cls] = gin.external_configurable(cls, module="scone_tf")
+            _registered[cls.__name__] = cls
 
 
 def _bind(binding: Binding, macros: set[str]) -> None:
@@ -153,7 +155,7 @@ def load(
     for stage in (recipe.pretraining, recipe.finetuning):
         if stage.schedule == "cosine":  # More steps must not silently stretch it.
             settings[f"{type(stage).__name__}.cosine_steps"] = str(stage.cosine_length)
-    foreign = {cls for cls in _classes([recipe.learner, recipe.backbone]) if not code.is_ours(cls)}
+    foreign = {cls for cls in _classes([recipe.learner, recipe.backbone]) if not parts.is_ours(cls)}
     settings |= {CODE_OF + cls.__name__: code.fingerprint(cls) for cls in foreign}
     imports = [binding.name for binding in parsed if binding.name.startswith(IMPORT)]
     imports += sorted(IMPORT + cls.__module__ for cls in foreign if cls.__module__ != "__main__")

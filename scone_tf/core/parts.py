@@ -14,6 +14,35 @@ from typing import Any
 from scone_tf.core.errors import BadSetting, InputError, suggestion
 
 REGISTRY: dict[str, type] = {}
+# The parts of the first release. A user's part may be older than any later one of ours, and so
+# keeps its name.
+_RESERVED = frozenset(
+    [
+        "AnilHead",
+        "Classifier",
+        "Cnaps",
+        "Conv4",
+        "CosineHead",
+        "CosinePrototypeHead",
+        "EstHead",
+        "EuclideanHead",
+        "FeatHead",
+        "GeneratedHead",
+        "LogShotConditioning",
+        "LogisticHead",
+        "MahalanobisHead",
+        "Maml",
+        "MetricLearner",
+        "ProjectedHead",
+        "ProtoMaml",
+        "ResNet",
+        "ResNet12",
+        "ShotConditioning",
+        "SurLearner",
+        "ViT",
+        "WhitenedHead",
+    ]
+)
 
 
 class Part:
@@ -39,9 +68,14 @@ def _home(cls: type) -> str:
     return os.path.realpath(file) if file else cls.__module__
 
 
+def is_ours(cls: type) -> bool:
+    return cls.__module__.startswith("scone_tf.")
+
+
 def add(cls: type) -> None:
     taken = REGISTRY.get(cls.__name__)
-    if taken and _home(taken) != _home(cls):
+    gives_way = taken and is_ours(taken) and cls.__name__ not in _RESERVED
+    if taken and not gives_way and _home(taken) != _home(cls):
         raise InputError(
             f"{cls.__module__} registers {cls.__name__}, but {taken.__module__} already has a part "
             "of that name. Saved models know parts by their names, so rename yours."
@@ -111,7 +145,7 @@ def build(description: Any) -> Any:
         return description
     options = {name: build(value) for name, value in description.items()}
     kind = options.pop("kind")
-    if kind not in REGISTRY:
+    if kind not in _RESERVED:
         for name in filter(None, os.environ.get("SCONE_PARTS", "").split(",")):
             import_extension(name.strip(), "$SCONE_PARTS")
     if kind not in REGISTRY:

@@ -13,6 +13,7 @@ from scone_tf.heads.generated import GeneratedHead
 from scone_tf.heads.logistic import LogisticHead
 from scone_tf.heads.mahalanobis import MahalanobisHead
 from scone_tf.heads.projection import ProjectedHead
+from scone_tf.heads.view_ridge import ViewRidgeHead
 from scone_tf.heads.whitened import WhitenedHead
 
 __all__ = [
@@ -26,5 +27,6 @@ __all__ = [
     "LogisticHead",
     "MahalanobisHead",
     "ProjectedHead",
+    "ViewRidgeHead",
     "WhitenedHead",
 ]

@@ -22,7 +22,8 @@ def membership(labels: Tensor) -> Tensor:
 def shots_of(labels: Tensor) -> Tensor:
     """Each class's number of images, int64 [way]."""
     # TensorFlow keeps int32 on the host, which would have to wait for the GPU to fetch it.
-    return ops.cast(ops.sum(membership(labels), axis=0), "int64")
+    ones = ops.ones_like(labels, "float32")
+    return ops.cast(ops.segment_sum(ones, labels, ops.max(labels) + 1), "int64")
 
 
 def unit_length(vectors: Tensor) -> Tensor:

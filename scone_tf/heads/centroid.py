@@ -7,7 +7,7 @@ from keras import ops
 
 from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import check_choice, check_number
-from scone_tf.heads.base import Head, membership, unit_length
+from scone_tf.heads.base import Head, shots_of, unit_length
 from scone_tf.layers.module import register
 
 _CALIBRATED_LOGIT = 10.0
@@ -15,8 +15,8 @@ _CALIBRATED_LOGIT = 10.0
 
 def class_means(features: Tensor, labels: Tensor) -> Tensor:
     """[way, size], for features [count, size] and labels [count]."""
-    members = membership(labels)
-    return ops.matmul(ops.transpose(members / ops.sum(members, axis=0)), features)
+    shots = ops.cast(shots_of(labels), "float32")
+    return ops.segment_sum(features, labels, ops.max(labels) + 1) / shots[:, None]
 
 
 def squared_distances(features: Tensor, means: Tensor) -> Tensor:

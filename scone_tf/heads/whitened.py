@@ -9,7 +9,7 @@ from scone_tf.heads.centroid import class_means, unit_length
 from scone_tf.layers.module import register
 
 
-def _solve(vectors: Tensor, spread: Tensor) -> Tensor:
+def solve_ridge(vectors: Tensor, spread: Tensor) -> Tensor:
     """vectors (I + spreadᵀ spread)⁻¹, through whichever of two systems is smaller."""
 
     def divided(gram: Tensor, columns: Tensor) -> Tensor:
@@ -47,7 +47,7 @@ class WhitenedHead(Head):
             self.strength**0.5 * (features - tf.gather(means, labels)),
             unit_length(means),
         )
-        weights = _solve(means, spread)
+        weights = solve_ridge(means, spread)
         lengths = tf.sqrt(tf.maximum(tf.reduce_sum(weights * means, 1, keepdims=True), 1e-12))
         # The mean length stands in for a query's, which is the same for all classes anyway.
         return weights / (lengths * tf.reduce_mean(lengths))

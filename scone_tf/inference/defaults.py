@@ -1,6 +1,8 @@
 """Which features and which head a classifier uses, given the user's settings."""
 
+import math
 import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,18 +12,27 @@ from scone_tf.core import parts
 from scone_tf.core.errors import BadSetting, InputError
 from scone_tf.heads.base import Head
 from scone_tf.heads.logistic import LogisticHead
+from scone_tf.heads.view_ridge import ViewRidgeHead
 from scone_tf.heads.whitened import WhitenedHead
 from scone_tf.layers import module
 from scone_tf.learners import transfer
 from scone_tf.learners.episodic import EpisodicLearner, overrides
 from scone_tf.storage import model_store
+from scone_tf.system import files
 
 PATCH_WEIGHT = 1.0  # Chosen by experiments/predict/choose.py.
+# Each view's pooling and its block, in quarters of the depth. The tables were trained on these.
+VIEWS = (
+    ("class", 4), ("centre", 4), ("spread", 4), ("centre", 3), ("spread", 3), ("centre", 2),
+    ("mean", 2), ("spread", 1),
+)  # fmt: skip
+TABLES = Path(__file__).with_name("view_tables.json")
+_TABLES_FORMAT = 1
 
 
 def features_wanted(pooling: str, head: Any) -> str:
     """Equal for settings under which `open_model` gives the same features."""
-    return pooling
+    return "views" if (pooling, head) == ("auto", "auto") else pooling
 
 
 def open_model(model: Any, pooling: str = "auto", head: Any = "auto") -> EpisodicLearner:
@@ -39,7 +50,13 @@ def open_model(model: Any, pooling: str = "auto", head: Any = "auto") -> Episodi
             "`embed` and then the head. Move that code into `embed` or into a head."
         )
     if pooling == "auto" and learner.origin.is_public and isinstance(learner.backbone, ViT):
-        learner.backbone.patch_weight = PATCH_WEIGHT
+        backbone = learner.backbone
+        if features_wanted(pooling, head) == "views":
+            blocks = {quarters: math.ceil(backbone.depth * quarters / 4) for _, quarters in VIEWS}
+            backbone.views = tuple(f"{kind}:{blocks[quarters]}" for kind, quarters in VIEWS)
+        else:
+            backbone.views, backbone.patch_weight = (), PATCH_WEIGHT
+        learner.set_execution(learner.embedder.execution)  # It measures the features again.
     return learner
 
 
@@ -54,4 +71,23 @@ def choose_head(learner: EpisodicLearner, head: Any) -> Head:
         raise BadSetting(f"`head` is a {type(head).__name__}. Give one from `scone_tf.heads`.")
     if head == "model" or (head == "auto" and not learner.origin.is_public):
         return learner.head
+    if head == "auto" and len(getattr(learner.backbone, "views", ())) == len(VIEWS):
+        return shipped_head(learner.feature_size)
     return LogisticHead() if head == "logistic" else WhitenedHead()
+
+
+def shipped_head(feature_size: int, path: Path = TABLES) -> ViewRidgeHead:
+    """The head for `VIEWS`, with the tables that benchmarks/domains/run.py has trained."""
+    content = files.read_versioned(path, _TABLES_FORMAT)
+    head = parts.build(content["head"])
+    head.create_weights(feature_size, np.random.default_rng(0))
+    tables = {name: np.array(rows, np.float32) for name, rows in content["tables"].items()}
+    module.assign(module.named_weights(head), tables, path)
+    return head
+
+
+def write_tables(path: Path, head: ViewRidgeHead) -> None:
+    arrays = module.snapshot(module.named_weights(head))
+    tables = {name: np.round(np.float64(rows), 4).tolist() for name, rows in arrays.items()}
+    content = {"format": _TABLES_FORMAT, "head": parts.describe(head), "tables": tables}
+    files.write_json(path, content, indent=None)

@@ -9,14 +9,17 @@ import tensorflow as tf
 from scone_tf.core.episode import Tensor
 from scone_tf.heads.base import Head
 from scone_tf.heads.logistic import LogisticHead
+from scone_tf.heads.view_ridge import ViewRidgeHead
 from scone_tf.inference.decision import Decision
 from scone_tf.inference.features import Featurizer
 from scone_tf.system import console
 
 # Up to this many examples, each is left out alone. Beyond, the total work stays about the same.
 _ONE_AT_A_TIME = 500
-_ONE_AT_A_TIME_LOGISTIC = 50
+_ONE_AT_A_TIME_IF_SLOW = 50
 _LEAST_ROUNDS = 10
+# With very many classes only a sample is tested, so that the logits fit in memory.
+_MOST_LOGITS, _LEAST_TESTED = 2_000_000, 500
 _FEW_ROUNDS = 5  # Where a round tunes the encoder, or the head needs many queries at once.
 
 # Maps the positions of the kept and of the left-out examples to the latter's logits and distances.
@@ -59,8 +62,8 @@ class CrossValidator:
         self.judge, self._head = tf.function(judge, signature, autograph=False), head
 
     def __call__(self, features: np.ndarray, labels: np.ndarray) -> HeldOut:
-        slow = isinstance(self._head, LogisticHead)
-        most, count = _ONE_AT_A_TIME_LOGISTIC if slow else _ONE_AT_A_TIME, len(_testable(labels))
+        slow = isinstance(self._head, LogisticHead | ViewRidgeHead)
+        most, count = _ONE_AT_A_TIME_IF_SLOW if slow else _ONE_AT_A_TIME, len(_testable(labels))
         rounds = max(most**2 // max(count, 1), _LEAST_ROUNDS)
         return _leave_out(
             labels,
@@ -88,10 +91,16 @@ def by_adapting(
     return _leave_out(labels, _few_rounds(head, labels), judge)
 
 
+def affordable(positions: np.ndarray, way: int) -> np.ndarray:
+    """All of `positions`, or as even a sample as can have a number for every class."""
+    count = min(len(positions), max(_MOST_LOGITS // way, _LEAST_TESTED))
+    return positions[np.linspace(0, len(positions) - 1, count).round().astype(int)]
+
+
 def _testable(labels: np.ndarray) -> np.ndarray:
     """The positions of the examples whose class has another, class by class."""
     order = np.argsort(labels, kind="stable")
-    return order[np.bincount(labels)[labels[order]] > 1]
+    return affordable(order[np.bincount(labels)[labels[order]] > 1], labels.max() + 1)
 
 
 def _few_rounds(head: Head, labels: np.ndarray) -> int:

@@ -11,6 +11,8 @@ from scone_tf.inference.held_out import HeldOut
 from scone_tf.system import console
 
 LEAST_FOR_CALIBRATION = 10
+_POOR_ACCURACY = 80
+_POOR_SEPARATION = 75
 # These three were chosen by experiments/predict/choose.py.
 _ASSUMED_ERRORS = 0.1
 _UNKNOWN_LIMIT_POSITION = 0.6
@@ -31,6 +33,9 @@ class Report:
         calibrated: Whether the scores were fitted to those outcomes.
         max_distance: The examples' own limit for 'unknown'.
         rejected: The percentage of the tested examples that lie beyond it.
+        separation: How often, in percent, an image of no class would be further from the classes
+            than one of them, judged by the examples. At 50, 'unknown' is chance.
+        near_copies: Pairs of examples that are nearly one picture, which flatter the accuracy.
     """
 
     shots: Sequence[tuple[Any, int]]
@@ -42,6 +47,8 @@ class Report:
     calibrated: bool
     max_distance: float
     rejected: float | None
+    separation: float | None = None
+    near_copies: Sequence[tuple[str, str]] = dataclasses.field(default_factory=list)
 
     def __str__(self) -> str:
         counts = [count for _, count in self.shots]
@@ -60,6 +67,20 @@ class Report:
                 lines.append(f"Not tested, having one example each: {console.some(alone)}.")
         if pairs := [f"{a!r} and {b!r} ({times})" for a, b, times in self.confusions]:
             lines.append(f"Most confused: {console.some(pairs, 3)}.")
+        if pairs := [f"{a} and {b}" for a, b in self.near_copies]:
+            lines.append(f"Near copies, which flatter that accuracy: {console.some(pairs, 3)}.")
+        if self.accuracy is not None and self.accuracy < _POOR_ACCURACY:
+            weakest = sorted(self.class_accuracies, key=lambda pair: pair[1])[:3]
+            names = ", ".join(repr(name) for name, right in weakest if right < _POOR_ACCURACY)
+            lines.append(
+                f"To do better, add examples of {names}: `scone suggest` finds useful ones. Also "
+                "check their labels, and merge classes that a picture cannot tell apart."
+            )
+        if self.separation is not None and self.separation < _POOR_SEPARATION:
+            lines.append(
+                "The classes lie too close together for 'unknown' to reject images that resemble "
+                f"them (AUROC {self.separation / 100:.2f}). Give such images a class of their own."
+            )
         if self.calibrated:
             lines.append("Scores are calibrated on those examples.")
         else:
@@ -74,9 +95,20 @@ def _wilson_interval(share: float, count: int) -> tuple[float, float]:
     """Unlike the normal interval, it stays wide when a few examples are all correct."""
     extra = 1.96**2 / count
     half = np.sqrt(extra * share * (1 - share) + extra**2 / 4)
-    return max((share + extra / 2 - half) / (1 + extra), 0), (share + extra / 2 + half) / (
-        1 + extra
-    )
+    low, high = ((share + extra / 2 + sign * half) / (1 + extra) for sign in (-1, 1))
+    return max(low, 0), high
+
+
+def area_under_curve(lower: np.ndarray, higher: np.ndarray) -> float:
+    """How often, in percent, one of `higher` exceeds one of `lower`. A tie counts half."""
+    lower = np.sort(lower)
+    below = np.searchsorted(lower, higher, "left") + np.searchsorted(lower, higher, "right")
+    return 100 * float(below.mean()) / (2 * len(lower))
+
+
+def _to_other_classes(distances: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Each example's distance to the nearest class but its own: how a stranger would fare."""
+    return np.where(np.arange(distances.shape[1]) == labels[:, None], np.inf, distances).min(1)
 
 
 def calibration_factor(held: HeldOut, assumed_errors: float = _ASSUMED_ERRORS) -> float:
@@ -107,14 +139,11 @@ def unknown_limit(
 ) -> float:
     """A distance between those of known images and of strangers.
 
-    An example's distance to the nearest other class shows how a stranger would fare.
-
     Args:
         distances: [count, way], from every example to every mean.
         share: Replaces the chosen position between the two.
     """
-    others = np.where(np.arange(distances.shape[1]) == labels[:, None], np.inf, distances)
-    strangers = float(np.median(others.min(1)))
+    strangers = float(np.median(_to_other_classes(distances, labels)))
     if not len(held.labels):
         return (share or _ONE_SHOT_LIMIT_RATIO) * strangers
     known = float(np.median(held.distances))
@@ -126,6 +155,7 @@ def report(classes: Sequence[Any], labels: np.ndarray, held: HeldOut, limit: flo
     right = guesses == held.labels
     mistakes = np.sort([held.labels[~right], guesses[~right]], axis=0)
     pairs = collections.Counter(zip(*mistakes.tolist(), strict=True))
+    strangers = _to_other_classes(held.all_distances, held.labels)
     return Report(
         shots=list(zip(classes, np.bincount(labels).tolist(), strict=True)),
         tested=tested,
@@ -139,4 +169,5 @@ def report(classes: Sequence[Any], labels: np.ndarray, held: HeldOut, limit: flo
         calibrated=tested >= LEAST_FOR_CALIBRATION,
         max_distance=limit,
         rejected=100 * float(np.mean(held.distances > limit)) if tested else None,
+        separation=area_under_curve(held.distances, strangers) if tested else None,
     )

@@ -49,6 +49,12 @@ def _unbiased(variance: Tensor, count: Tensor) -> Tensor:
     return variance * (count / tf.maximum(count - 1, 1))
 
 
+def standardised(x: Tensor, epsilon: float) -> Tensor:
+    """Gives the last axis a mean of 0 and a variance of 1."""
+    centred = x - tf.reduce_mean(x, -1, keepdims=True)
+    return centred * tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + epsilon)
+
+
 class Norm(Film):
     """A backbone's FiLM layer. Its mixed scale and offset reach it through the context."""
 
@@ -66,9 +72,7 @@ class LayerNorm(Norm):
 
     def call(self, x: Tensor, *, context: Context) -> Tensor:  # type: ignore[override]
         gamma, beta, _ = context.state.films[self.name]
-        centred = x - tf.reduce_mean(x, -1, keepdims=True)
-        variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
-        return centred * tf.math.rsqrt(variance + self.epsilon) * gamma + beta
+        return standardised(x, self.epsilon) * gamma + beta
 
 
 class BatchNorm(Norm):

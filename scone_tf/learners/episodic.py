@@ -111,11 +111,7 @@ class EpisodicLearner(Learner):
     @property
     def title(self) -> str:
         """The method's name in results. A user's subclass goes by the name of its class."""
-        return (
-            self._own_title
-            if type(self).__module__.startswith("scone_tf.")
-            else type(self).__name__
-        )
+        return self._own_title if parts.is_ours(type(self)) else type(self).__name__
 
     @property
     def feature_size(self) -> int:

@@ -129,7 +129,7 @@ def _resized_positions(grid, side, antialias):
     return grid
 
 
-def dinov2_tokens(w, image):
+def dinov2_tokens(w, image, depth=2):
     """The last layer's class token, registers and patches, for one image."""
 
     def dense(x, name):
@@ -149,7 +149,7 @@ def dinov2_tokens(w, image):
     grid = places[1:].reshape(-1, round(len(places) ** 0.5), 16)
     x += w[f"{projection}.bias"] + _resized_positions(grid, len(x), len(registers))
     x = np.vstack([w["embeddings.cls_token"][0] + places[0], registers, x.reshape(-1, 16)])
-    for layer in ("encoder.layer.0", "encoder.layer.1"):
+    for layer in ("encoder.layer.0", "encoder.layer.1")[:depth]:
         y, roles = norm(x, f"{layer}.norm1"), ("query", "key", "value")
         split = (np.hsplit(dense(y, f"{layer}.attention.attention.{r}"), 2) for r in roles)
         heads = [special.softmax(q @ k.T / 8**0.5, 1) @ v for q, k, v in zip(*split, strict=True)]

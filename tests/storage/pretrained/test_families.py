@@ -50,6 +50,14 @@ def test_dinov2_computes_what_its_files_describe(tmp_path, variant):
     pooled = tokens[:, 0] + 0.5 * ratio[:, None] * mean
     assert distance([features(learner, pixels, SHOTS)], [pooled]) < 1e-5
 
+    learner.backbone.views = ("class:2", "centre:2", "mean:1", "spread:1")
+    learner.set_execution(Execution())
+    bare = foreign.weights_of(tmp_path) | {"layernorm.weight": 1, "layernorm.bias": 0}
+    early = np.stack([foreign.dinov2_tokens(bare, x, depth=1) for x in standardised])[:, -16:]
+    views = [tokens[:, 0], mean, early.mean(1), np.log(early.std(1) + 1e-3)]
+    expected = np.hstack([view / np.linalg.norm(view, axis=1, keepdims=True) for view in views])
+    assert distance([features(learner, pixels, SHOTS)], [expected]) < 1e-5
+
 
 def test_a_backbone_under_a_classifier_and_in_16_bits_loads(tmp_path):
     plain = model_store.load(str(foreign.write_dinov2(tmp_path / "plain")))

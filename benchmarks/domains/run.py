@@ -1,0 +1,171 @@
+"""Scores `predict`'s default against its peers on ten sources, leaving one source out at a time.
+
+  python benchmarks/domains/run.py DATA WORK [--ship]
+
+DATA holds the folders that sources.py names. WORK keeps the features and each finished result, so
+a stopped run goes on. --ship also trains the tables that the package carries.
+"""
+
+import argparse
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import features
+import numpy as np
+import sources
+from sklearn import linear_model, pipeline, preprocessing
+
+from scone_tf.heads import WhitenedHead
+from scone_tf.inference import defaults
+from scone_tf.inference.held_out import CrossValidator
+from scone_tf.system import console, files
+
+import tables  # isort: skip  (It imports TensorFlow, which scone_tf must start.)
+
+NAMES = sources.DOMAINS + sources.OTHERS
+TRAINED_ON = [name for name in NAMES if name != "birds"]  # Its photos are for research only.
+EPISODES = {"1": 100, "2": 50, "5": 30, "10": 20, "20": 15, "mixed": 30}
+_FEWER_EPISODES = 3  # The four other sources have more classes, and get a third of these.
+Predict = Callable[[features.Embedded, np.ndarray, np.ndarray], np.ndarray]
+
+
+def episodes(name: str, each: features.Embedded, shots: str) -> list[tuple[np.ndarray, np.ndarray]]:
+    count = EPISODES[shots] // (1 if name in sources.DOMAINS else _FEWER_EPISODES)
+    rng = np.random.default_rng([1, NAMES.index(name), sources.SHOTS.index(shots)])
+    return [sources.episode(each.labels, each.tracks, shots, rng) for _ in range(count)]
+
+
+def peer(standardise: bool) -> Predict:
+    def predict(each: features.Embedded, support: np.ndarray, query: np.ndarray) -> np.ndarray:
+        steps = [preprocessing.StandardScaler()] if standardise else []
+        model = pipeline.make_pipeline(*steps, linear_model.LogisticRegression(max_iter=1000))
+        model.fit(each.class_tokens[support], each.labels[support])
+        return model.predict(each.class_tokens[query])
+
+    return predict
+
+
+def by_head(head: Any, size: int, view: Callable[[np.ndarray], Any] = np.asarray) -> Predict:
+    judge = CrossValidator(head, size).judge
+
+    def predict(each: features.Embedded, support: np.ndarray, query: np.ndarray) -> np.ndarray:
+        given = view(each.features[support]), each.labels[support], view(each.features[query])
+        return np.argmax(judge(*given)[0], 1)
+
+    return predict
+
+
+class Benchmark:
+    def __init__(self, data: Path, work: Path) -> None:
+        self.embedded = {name: features.load(data, work, name) for name in NAMES}
+        self._work, self._size = work, self.embedded["birds"].features.shape[1]
+        self._path = work / "accuracies.json"
+        self.accuracies = files.read_json(self._path) if self._path.exists() else {}
+
+    @functools.cached_property
+    def bank(self) -> tables.Bank:
+        trained_on = {name: self.embedded[name] for name in TRAINED_ON}
+        return tables.Bank(trained_on, len(defaults.VIEWS))
+
+    def score(self, method: str, name: str, predict: Predict, shots: tuple[str, ...]) -> None:
+        each = self.embedded[name]
+        for shot in shots:
+            self.accuracies[f"{method}/{name}/{shot}"] = [
+                round(100 * float(np.mean(predict(each, support, query) == each.labels[query])), 2)
+                for support, query in episodes(name, each, shot)
+            ]
+        files.write_json(self._path, self.accuracies, indent=None)
+
+    def left(self, method: str, shots: tuple[str, ...]) -> list[str]:
+        return [name for name in NAMES if f"{method}/{name}/{shots[-1]}" not in self.accuracies]
+
+    def fixed(self, method: str, predict: Predict) -> None:
+        for name in self.left(method, sources.SHOTS):
+            self.score(method, name, predict, sources.SHOTS)
+
+    def learnt(self, method: str, bindings: list[str], only_shot: str | None = None) -> None:
+        """Scores each source with tables that have not seen it."""
+        shots = (only_shot,) if only_shot else sources.SHOTS
+        if not (names := self.left(method, shots)):
+            return
+        train = tables.Trainer(self.bank, bindings)
+        predict = by_head(train.learner.head, self._size)
+        for name in console.progress(method, len(names), "source", iterable=names):
+            others = [other for other in TRAINED_ON if other != name]
+            train(others, shots if only_shot else tables.TRAINING_SHOTS)
+            if method == "default":  # For trust.py.
+                defaults.write_tables(self._work / f"without_{name}.json", train.learner.head)
+            self.score(method, name, predict, shots)
+
+    def gap(self, names: tuple[str, ...], shots: tuple[str, ...], method: str, other: str) -> str:
+        """The mean paired difference over sources and shots, with its 95% interval."""
+        gaps = []
+        for name in names:
+            for shot in shots:
+                rivals = ("peer", "standardised peer") if other == "better peer" else (other,)
+                best = max((self.accuracies[f"{x}/{name}/{shot}"] for x in rivals), key=np.mean)
+                gaps.append(np.subtract(self.accuracies[f"{method}/{name}/{shot}"], best))
+        error = np.sqrt(sum(gap.var(ddof=1) / len(gap) for gap in gaps)) / len(gaps)
+        return f"{np.mean([gap.mean() for gap in gaps]):+.1f} ± {1.96 * error:.1f}"
+
+    def report(self) -> str:
+        def mean(method: str, names: tuple[str, ...], shot: str) -> str:
+            return (
+                f"{np.mean([np.mean(self.accuracies[f'{method}/{n}/{shot}']) for n in names]):.1f}"
+            )
+
+        shots, six = sources.SHOTS, sources.DOMAINS
+        methods = ("peer", "standardised peer", "means", "default")
+        blocks = {
+            "Accuracy, six domains": [[m, *(mean(m, six, s) for s in shots)] for m in methods]
+        }
+        groups = {"six domains": six} | {name: (name,) for name in NAMES}
+        blocks["Default's accuracy"] = [
+            [n, *(mean("default", (n,), s) for s in shots)] for n in NAMES
+        ]
+        for other in ("better peer", "means"):
+            blocks[f"Default minus {other}"] = [
+                [title, *(self.gap(names, (s,), "default", other) for s in shots)]
+                for title, names in groups.items()
+            ]
+        blocks["Default minus, six domains"] = [
+            ["Control", *(self.gap(six, (s,), "default", "Control") for s in shots)],
+            ["specialist", *(self.gap(six, (s,), "default", "specialist") for s in shots[:-1]), ""],
+        ]
+        text = [console.table([title, *shots], rows) for title, rows in blocks.items()]
+        text.append(
+            f"Default minus Control, all shots: {self.gap(six, shots, 'default', 'Control')}"
+        )
+        return "\n\n".join(text) + "\n"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--ship", action="store_true")
+    options = parser.parse_args()
+    console.show_logs()
+    files.ensure_writable(options.work, "WORK")
+    benchmark = Benchmark(options.data, options.work)
+    if options.ship:
+        train = tables.Trainer(benchmark.bank)
+        train(TRAINED_ON)
+        defaults.write_tables(defaults.TABLES, train.learner.head)
+    benchmark.learnt("default", [])
+    benchmark.fixed("peer", peer(standardise=False))
+    benchmark.fixed("standardised peer", peer(standardise=True))
+    pooled = defaults.shipped_head(benchmark.embedded["birds"].features.shape[1]).comparable
+    width = benchmark.embedded["birds"].class_tokens.shape[1]
+    benchmark.fixed("means", by_head(WhitenedHead(), width, pooled))
+    benchmark.learnt("Control", ["max_shot=1"])
+    for shot in sources.SHOTS[:-1]:
+        benchmark.learnt("specialist", ["max_shot=1"], shot)
+    files.write_text(Path(__file__).with_name("results.txt"), benchmark.report())
+    print(benchmark.report())
+
+
+if __name__ == "__main__":
+    main()

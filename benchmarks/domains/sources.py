@@ -1,0 +1,73 @@
+"""The ten sources of the benchmark, and its episodes. Both are functions of fixed seeds."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+DOMAINS = ("birds", "eurosat", "grocery", "kather", "signs", "tomato")
+OTHERS = ("caltech101", "traffic_sign", "quickdraw", "cifar100_small")
+SHOTS = ("1", "2", "5", "10", "20", "mixed")
+MAX_SHOT = 20
+_CLASSES, _IMAGES = 30, 30  # Taken from each of the larger sources.
+_FRAMES = (8, 15, 22, 29)  # Of each traffic sign's track of 30.
+_QUERY_TRACKS = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """Paths or arrays, their classes int [count], and the track of each image, if it has one."""
+
+    images: list[Any]
+    labels: np.ndarray
+    tracks: np.ndarray | None = None
+
+
+def _sample(items: list[Any], count: int | None, rng: np.random.Generator) -> list[Any]:
+    return [items[i] for i in sorted(rng.permutation(len(items))[:count])]
+
+
+def _by_class(groups: list[list[Any]]) -> Source:
+    labels = np.repeat(np.arange(len(groups), dtype=np.int32), [len(group) for group in groups])
+    return Source([image for group in groups for image in group], labels)
+
+
+def load(root: Path, name: str) -> Source:
+    """`root` holds the folders domains, birds, caltech101, cifar100, quickdraw and GTSRB."""
+    rng = np.random.default_rng(0)
+    if name == "traffic_sign":
+        folders = sorted((root / "GTSRB/Final_Training/Images").glob("0*"))
+        names = [f"{track:05}_{frame:05}.ppm" for track in range(7) for frame in _FRAMES]
+        source = _by_class([[f / n for n in names if (f / n).exists()] for f in folders])
+        tracks = np.array([int(path.name[:5]) for path in source.images])
+        return dataclasses.replace(source, tracks=tracks)
+    if name == "quickdraw":
+        files = _sample(sorted((root / name).glob("*.npy")), _CLASSES, rng)
+        return _by_class([list(np.load(file)[:_IMAGES].reshape(-1, 28, 28)) for file in files])
+    folder = {"cifar100_small": "cifar100", "birds": "birds", "caltech101": "caltech101"}
+    parent = root / folder.get(name, f"domains/{name}")
+    classes, images = (None, None) if name in DOMAINS else (_CLASSES, _IMAGES)
+    folders = _sample(sorted(path for path in parent.iterdir() if path.is_dir()), classes, rng)
+    return _by_class([_sample(sorted(each.iterdir()), images, rng) for each in folders])
+
+
+def episode(
+    labels: np.ndarray, tracks: np.ndarray | None, shots: str, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of the support and of the queries, in an episode with all classes.
+
+    Args:
+        shots: A number, or 'mixed' to draw each class's shot evenly in its logarithm.
+    """
+    support, query = [], []
+    for label in range(labels.max() + 1):
+        own = rng.permutation(np.flatnonzero(labels == label))
+        shot = int((MAX_SHOT + 1) ** rng.random()) if shots == "mixed" else int(shots)
+        if tracks is None:
+            asked = np.arange(len(own)) >= MAX_SHOT
+        else:  # The frames of one track are near copies, so a track is never on both sides.
+            asked = np.isin(tracks[own], rng.permutation(np.unique(tracks[own]))[:_QUERY_TRACKS])
+        support.append(own[~asked][:shot])
+        query.append(own[asked])
+    return np.concatenate(support), np.concatenate(query)

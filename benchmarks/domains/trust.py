@@ -1,0 +1,81 @@
+"""Checks what the default classifier says of itself, on sources that its tables have not seen.
+
+  python benchmarks/domains/trust.py DATA WORK
+
+Run run.py first, with the same WORK. Each episode leaves a third of the classes out, as strangers.
+"""
+
+import sys
+from pathlib import Path
+
+import features
+import numpy as np
+import sources
+from scipy import special
+
+from scone_tf.heads.base import Head, unit_length
+from scone_tf.inference import defaults, trust
+from scone_tf.inference.held_out import CrossValidator
+from scone_tf.system import console, files
+
+EPISODES = {"1": 20, "3": 10, "5": 10, "20": 3}
+_MOST_CLASSES, _BINS = 15, 10
+HEADER = ("accuracy", "reported", "gap", "ECE", "AUROC", "expected", "all views", "best logit")
+
+
+def measure(validator: CrossValidator, each: features.Embedded, shots: str) -> list[float]:
+    """The figures of `HEADER`, in percent. The last two are the AUROC of other measures."""
+    rng, rows, scores, right = np.random.default_rng(2), [], [], []
+    for _ in range(EPISODES[shots]):
+        classes = rng.permutation(each.labels.max() + 1)[:_MOST_CLASSES]
+        known = np.sort(classes[len(classes) // 3 :])
+        support, query = sources.episode(each.labels, each.tracks, shots, rng)
+        support = support[np.isin(each.labels[support], known)]
+        query = query[np.isin(each.labels[query], classes)]
+        examples, labels = each.features[support], np.searchsorted(known, each.labels[support])
+        labels, familiar = labels.astype(np.int32), np.isin(each.labels[query], known)
+        held = validator(examples, labels)
+        report = trust.report(list(known), labels, held, 0)
+        logits, distances = map(np.asarray, validator.judge(examples, labels, each.features[query]))
+        correct = known[logits.argmax(1)][familiar] == each.labels[query][familiar]
+        scores.append(special.softmax(trust.calibration_factor(held) * logits[familiar], 1).max(1))
+        right.append(correct)
+
+        means = np.stack([examples[labels == label].mean(0) for label in range(len(known))])
+        in_all_views = -(each.features[query] @ np.asarray(unit_length(means)).T).max(1)
+        areas = [
+            trust.area_under_curve(novelty[familiar], novelty[~familiar])
+            for novelty in (distances.min(1), in_all_views, -logits.max(1))
+        ]
+        accuracy, reported = 100 * correct.mean(), report.accuracy
+        reported = np.nan if reported is None else reported
+        expected = report.separation or np.nan
+        rows.append([accuracy, reported, abs(reported - accuracy), areas[0], expected, *areas[1:]])
+    best, correct = np.concatenate(scores), np.concatenate(right)
+    gaps = np.bincount(np.minimum(_BINS * best, _BINS - 1).astype(int), best - correct)
+    found = np.mean(rows, 0).tolist()
+    return [*found[:3], 100 * np.abs(gaps).sum() / len(best), *found[3:]]
+
+
+def main(data: Path, work: Path) -> None:
+    found: dict[str, dict[str, list[float]]] = {shots: {} for shots in EPISODES}
+    for name in sources.DOMAINS + sources.OTHERS:
+        each = features.load(data, work, name)
+        size = each.features.shape[1]
+        head: Head = defaults.shipped_head(size, work / f"without_{name}.json")
+        validator = CrossValidator(head, size)
+        for shots in EPISODES:
+            found[shots][name] = measure(validator, each, shots)
+    tables = []
+    for shots, by_source in found.items():
+        by_source["six domains"] = np.mean([by_source[name] for name in sources.DOMAINS], 0)
+        rows = [
+            [name, *(f"{x:.1f}".replace("nan", "") for x in row)] for name, row in by_source.items()
+        ]
+        tables.append(console.table([f"shot {shots}", *HEADER], rows))
+    files.write_text(Path(__file__).with_name("trust.txt"), "\n\n".join(tables) + "\n")
+    print("\n\n".join(tables))
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:3]))
