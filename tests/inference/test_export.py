@@ -12,15 +12,13 @@ from ai_edge_litert.interpreter import Interpreter
 from PIL import Image
 
 from scone_tf import FewShotClassifier, InputError, export, predict
-from scone_tf.core.origin import Origin
 from scone_tf.data.reading import Reading
 from scone_tf.heads.mahalanobis import MahalanobisHead
 from scone_tf.inference import serving
-from scone_tf.storage import model_store
 from tests.data.drawn import as_rgb, grey, scene, seen, stretched
 from tests.data.helpers import encoded
 from tests.inference import samples
-from tests.miniatures import assert_refused, call, make_learner, with_origin
+from tests.miniatures import assert_refused, call, make_learner
 
 # Prints the labels and probabilities of the files that it is given, where scone_tf cannot import.
 LITERT = """
@@ -160,9 +158,12 @@ def test_an_export_never_replaces_other_files(folders, tmp_path):
 
 @pytest.mark.slow
 def test_an_operator_that_litert_lacks_is_named(folders, tmp_path):
-    model = with_origin(make_learner(head=MahalanobisHead()), Origin("run"))
-    model_store.save(tmp_path / "model", model)
-    classifier = FewShotClassifier(tmp_path / "model").fit(folders / "support")
+    class Solving(MahalanobisHead):
+        def classify(self, state, features):
+            solved = tf.linalg.triangular_solve(state[1][0], tf.transpose(features))
+            return super().classify(state, tf.transpose(solved))
+
+    classifier = FewShotClassifier(make_learner(), head=Solving()).fit(folders / "support")
     with pytest.raises(InputError, match=r"no MatrixTriangularSolve\. Export a SavedModel"):
         classifier.export(tmp_path / "classifier.tflite")
     assert not (tmp_path / "classifier.tflite").exists()
