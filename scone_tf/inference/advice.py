@@ -10,7 +10,7 @@ import numpy as np
 
 from scone_tf.heads.base import Head
 from scone_tf.inference import embedding, fitted, given, suggestions
-from scone_tf.inference.bulk import best_and_margins, comparable
+from scone_tf.inference.bulk import comparable, rank
 from scone_tf.inference.extraction import Extractor
 from scone_tf.inference.prediction import UNKNOWN
 from scone_tf.inference.rows import name_cell
@@ -79,7 +79,7 @@ class Adviser:
         guesses: list[Any] = [None] * len(paths)
         margins = None
         if self.state:
-            best, margins = best_and_margins(self.state.decision, features)
+            best, _, margins = rank(self.state.decision, features)
             classes = self.state.classes
             guesses = [classes[label] for label in best]
         candidates, labelled = (np.array([*x], int) for x in (first_copies.values(), known))
@@ -96,7 +96,7 @@ class Adviser:
             ):
                 name = self.examples[position].name
                 found[position] = Advice(names[position], name, "mislabelled", classes[other])
-        for position, twin in suggestions.near_copies(comparable(self.head, self.features)):
+        for position, twin in self.state.twins if self.state else ():
             copy = Advice(names[position], self.examples[position].name, "duplicate")
             found[position] = found.get(position, copy)._replace(same_as=names[twin])
         for position, example in enumerate(self.examples):

@@ -1,6 +1,7 @@
 """Applies a head to the features of a whole pile, a part at a time so that memory stays bounded."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -9,14 +10,22 @@ from scone_tf.core.episode import Tensor
 from scone_tf.heads.base import Head
 from scone_tf.inference.decision import Decision
 
-_NUMBERS_AT_ONCE = 1 << 21
+_NUMBERS_AT_ONCE = 1 << 22
+
+
+class Ranked(NamedTuple):
+    """Each image's best class, its probability, and its logit's lead over the next; all [count]."""
+
+    best: np.ndarray
+    scores: np.ndarray
+    margins: np.ndarray
 
 
 def parts(features: np.ndarray, whole: bool = False) -> Iterator[Tensor]:
-    """Consecutive rows as float32. There is always a part, if only an empty one."""
+    """Consecutive rows. There is always a part, if only an empty one."""
     rows = max(len(features) if whole else _NUMBERS_AT_ONCE // features.shape[1], 1)
     for start in range(0, max(len(features), 1), rows):
-        yield tf.cast(features[start : start + rows], tf.float32)
+        yield tf.constant(features[start : start + rows], tf.float32)
 
 
 def comparable(head: Head, features: np.ndarray) -> np.ndarray:
@@ -24,14 +33,20 @@ def comparable(head: Head, features: np.ndarray) -> np.ndarray:
     return np.concatenate([head.comparable(part) for part in parts(features)])
 
 
-def best_and_margins(decision: Decision, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each image's best class, and the lead of its logit over the second best. Both are [count]."""
-    best, margins = [], []
+def rank(decision: Decision, features: np.ndarray) -> Ranked:
+    found = []
     for part in parts(features, whole=decision.head.transductive):
-        logits = np.array(decision.head.classify(decision.state, part))
-        rows, first = np.arange(len(logits)), logits.argmax(1)
-        highest = logits[rows, first]
-        logits[rows, first] = -np.inf
-        best.append(first)
-        margins.append(highest - logits[rows, logits.argmax(1)])
-    return np.concatenate(best), np.concatenate(margins)
+        found.append(
+            _ranked(np.array(decision.head.classify(decision.state, part)), decision.factor)
+        )
+    return Ranked(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def _ranked(logits: np.ndarray, factor: float) -> Ranked:
+    """Overwrites the `logits` [count, way]."""
+    rows, best = np.arange(len(logits)), logits.argmax(1)
+    logits -= logits[rows, best][:, None]
+    logits[rows, best] = -np.inf
+    margins = -logits[rows, logits.argmax(1)]
+    rivals = np.exp(factor * logits) @ np.ones(logits.shape[1], np.float32)
+    return Ranked(best, 1 / (1 + rivals.astype(np.float64)), margins)

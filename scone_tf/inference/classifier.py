@@ -48,9 +48,9 @@ class FewShotClassifier:
     Args:
         model: hf://owner/model, a folder of such files, a run folder, a model file, or a learner.
         head: 'means' (whitened class means), 'logistic', the 'model's own, or an object from
-            `scone_tf.heads`. 'auto' takes class means for public weights, and otherwise the
-            model's own.
-        pooling: 'auto' adds the central patches to a public ViT's class token. 'model' does not.
+            `scone_tf.heads`. 'auto' weighs several views of a public ViT's blocks, by the shots and
+            the examples. For other public weights it is 'means', and otherwise the model's own.
+        pooling: 'auto' uses more of a public ViT than its class token. 'model' does not.
         unknown: Answer 'unknown' for an image that is far from every class.
         max_distance: How far that is; by default what the examples suggest. Implies `unknown`.
         reading: What to do to the images' pixels. By default the first examples decide.

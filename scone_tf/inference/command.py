@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 _MODEL_FLAGS = ("model", "head", "pooling")
 _HELP = {
     "support": "A folder with one folder of examples per class, or a table of paths and labels.",
-    "head": "means (whitened class means), logistic, or the model's own. auto takes means for "
-    "public weights, and the model's own otherwise.",
-    "pooling": "auto adds the central patches to a public ViT's class token; model does not.",
+    "head": "auto weighs several views of a public ViT's blocks, by the shots and the examples. "
+    "For other public weights it is means (whitened class means), and otherwise the model's own.",
+    "pooling": "auto uses more of a public ViT than its class token; model does not.",
     "classifier": "A file from `predict --save`. --support then adds or corrects examples.",
     "cache": "Keep each file's features, so that none is embedded twice. --nocache does not.",
 }

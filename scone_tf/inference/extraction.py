@@ -63,7 +63,7 @@ class Extractor:
         """The cached features of those files that have some."""
         if self.cache is None:
             return {}
-        keys = {self._key(digest): digest for digest in digests}
+        keys = {self.key(digest): digest for digest in digests}
         found = self.cache.get(list(keys))
         return {keys[key]: np.frombuffer(value, "<f4") for key, value in found.items()}
 
@@ -86,7 +86,7 @@ class Extractor:
                     continue
                 # The pixels of a file that changed meanwhile may not be those of its digest.
                 if fingerprints.is_current(str(file_of(sources[position])), found):
-                    entries[self._key(found.digest)] = result.features.astype("<f4").tobytes()
+                    entries[self.key(found.digest)] = result.features.astype("<f4").tobytes()
             if self.cache:
                 self.cache.put(entries)
             start = done
@@ -109,7 +109,7 @@ class Extractor:
                 for each in batch
             ]
 
-    def _key(self, digest: str) -> bytes:
+    def key(self, digest: str) -> bytes:
         return hashlib.sha256(f"{self._method} {digest}".encode()).digest()
 
     @functools.cached_property

@@ -1,13 +1,14 @@
 """Everything that a classifier has learned."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from scone_tf.heads.base import Head
-from scone_tf.inference import held_out, trust
+from scone_tf.inference import bulk, held_out, suggestions, trust
 from scone_tf.inference.decision import Decision
 from scone_tf.inference.features import Featurizer
 from scone_tf.inference.pixels import PixelReader
@@ -17,7 +18,7 @@ from scone_tf.learners.episodic import AdaptsTo
 
 @dataclasses.dataclass(frozen=True)
 class Fitted:
-    """`held` is None for a classifier that was loaded."""
+    """`twins` has the positions of near copies. A loaded classifier lacks it and `held`."""
 
     featurizer: Featurizer
     reader: PixelReader
@@ -25,6 +26,7 @@ class Fitted:
     decision: Decision
     report: trust.Report
     held: held_out.HeldOut | None = None
+    twins: Sequence[tuple[int, int]] = ()
 
     @property
     def classes(self) -> list[Any]:
@@ -59,7 +61,13 @@ def fit(
     if featurizer.learner.adapts_to is AdaptsTo.LABELS and len(held.labels):
         limit = trust.unknown_limit(held, held.all_distances, held.labels)
     else:
-        limit = trust.unknown_limit(held, np.asarray(decision.distances(features)), labels)
+        some = held_out.affordable(np.arange(len(labels)), len(classes))
+        limit = trust.unknown_limit(
+            held, np.asarray(decision.distances(features[some])), labels[some]
+        )
     decision = dataclasses.replace(decision, factor=trust.calibration_factor(held))
-    report = trust.report(classes, labels, held, limit)
-    return Fitted(featurizer, reader, support, decision, report, held)
+    twins = suggestions.near_copies(bulk.comparable(head, features))
+    files = support.files
+    pairs = [(files[first], files[copy]) for copy, first in twins]
+    report = dataclasses.replace(trust.report(classes, labels, held, limit), near_copies=pairs)
+    return Fitted(featurizer, reader, support, decision, report, held, twins)

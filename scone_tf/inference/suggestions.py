@@ -11,6 +11,7 @@ _SHORTLIST = 2000  # Choosing among these takes time and memory in their square.
 _MAX_CONDITIONS = 1000
 _MAX_GROUPS = 24
 _ROWS_AT_ONCE = 512
+_MAX_COMPARED = 10_000
 _COPY_DISTANCE = 0.05
 _COPY_SHARE = 0.2
 # These were chosen on Caltech-101, GTSRB, Quick, Draw! and CIFAR-100.
@@ -51,8 +52,8 @@ def to_label(
 
     Labels are taken to vary smoothly over the vectors, as in a Gaussian process. Each choice is the
     image whose label would remove most of the variance that is left on the others. Images that the
-    head is unsure of weigh more in that sum, and an image with close neighbours is preferred. So
-    the first choices are typical of the largest groups, and later ones lie between classes.
+    head is unsure of weigh more in that sum, and are preferred, as are those with close neighbours.
+    So the first choices are typical of the largest groups, and later ones lie between classes.
 
     Args:
         candidates: The images that may be chosen.
@@ -68,7 +69,8 @@ def to_label(
     if margins is not None:
         ranks = np.argsort(np.argsort(margins[pool], kind="stable")) / len(pool)
         weights = (1 - ranks) ** 2 + _WEIGHT_OF_SURE
-    return pool[_choose(covariance, weights, typicality, min(count, len(pool)))].tolist()
+    preference = typicality * np.sqrt(weights)
+    return pool[_choose(covariance, weights, preference, min(count, len(pool)))].tolist()
 
 
 def _covariance(vectors: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -153,9 +155,10 @@ def near_copies(vectors: np.ndarray) -> list[tuple[int, int]]:
     """Each example that repeats an earlier one, and that one.
 
     In a narrow domain all images are close. So a copy must also be far nearer to its twin than to
-    its other neighbours.
+    its other neighbours. Of very many examples, only the latest are compared.
     """
-    found = []
+    found, skipped = [], max(len(vectors) - _MAX_COMPARED, 0)
+    vectors = vectors[skipped:]
     rank = min(_NEIGHBOURS, len(vectors) - 1)
     for start in range(0, len(vectors), _ROWS_AT_ONCE):
         for position, distances in enumerate(
@@ -164,5 +167,5 @@ def near_copies(vectors: np.ndarray) -> list[tuple[int, int]]:
             if not position or distances[twin := distances[:position].argmin()] > _COPY_DISTANCE:
                 continue
             if distances[twin] <= max(_COPY_SHARE * np.partition(distances, rank)[rank], 1e-5):
-                found.append((position, int(twin)))
+                found.append((skipped + position, skipped + int(twin)))
     return found

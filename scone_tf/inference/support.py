@@ -57,6 +57,11 @@ class Support:
         return [example.path for example in self.examples]
 
     @property
+    def files(self) -> list[str]:
+        """What messages call each example."""
+        return [path or f"example {position}" for position, path in enumerate(self.paths)]
+
+    @property
     def encoder(self) -> EncoderState:
         return self.adapted.encoder
 

@@ -5,13 +5,15 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 from scone_tf.core.errors import InputError, check_choice
 from scone_tf.inference import rows, sorting
 from scone_tf.inference.prediction import UNKNOWN, Prediction, decided
 from scone_tf.review.findings import UNLABELLED, Findings
 from scone_tf.review.session import Session
 
-_ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE = 1024
 
 
 def _predictions(session: Session, found: Findings) -> Iterator[Prediction]:
@@ -22,7 +24,7 @@ def _predictions(session: Session, found: Findings) -> Iterator[Prediction]:
     decision, classes = assessment.state.decision, assessment.state.classes
     limit = distances.limit if found.rejects else None
     for start in range(0, count, _ROWS_AT_ONCE):
-        features = session.pile.features[start : min(start + _ROWS_AT_ONCE, count)]
+        features = session.pile.features.read(np.arange(start, min(start + _ROWS_AT_ONCE, count)))
         scores = session.model.probabilities(decision, decision.factor, features)
         for row, each in enumerate(scores, start):
             yield decided(classes, each, distances.nearest[row], limit, top_k=1)

@@ -47,7 +47,7 @@ class Labels:
         numbers = np.unique(self.own[self.examples]).tolist()
         return np.array(sorted(numbers, key=self.classes.__getitem__), np.int32)
 
-    @property
+    @functools.cached_property
     def key(self) -> tuple[int, int]:
         """Equal as long as the labels are, even if further unlabelled images have come."""
         return self.revision, int(np.count_nonzero(self.own != UNLABELLED))
@@ -58,14 +58,27 @@ class Guesses:
     """The head's answers, which follow a change at once. `decision` needs two classes.
 
     Attributes:
-        best: int32 [count], each image's best class, by the store's numbers.
-        margins: float32 [count], that class's lead over the next.
+        best: int32 [count], each image's best class by the store's numbers, or `UNLABELLED`.
+        scores: [count], that class's probability.
+        margins: [count], that class's lead over the next.
+        is_whole: Whether no image is left with an earlier head's answer.
     """
 
     labels: Labels
     decision: "Decision | None"
     best: np.ndarray
+    scores: np.ndarray
     margins: np.ndarray
+    is_whole: bool = False
+
+    def with_rows(
+        self, rows: np.ndarray, best: np.ndarray, scores: np.ndarray, margins: np.ndarray
+    ) -> "Guesses":
+        new = dataclasses.replace(
+            self, best=self.best.copy(), scores=self.scores.copy(), margins=self.margins.copy()
+        )
+        new.best[rows], new.scores[rows], new.margins[rows] = best, scores, margins
+        return new
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,6 +131,11 @@ class Findings:
         return self.guesses is not None and self.guesses.decision is not None
 
     @property
+    def is_rescored(self) -> bool:
+        guesses = self.guesses
+        return guesses is not None and guesses.is_whole and guesses.labels.key == self.labels.key
+
+    @property
     def is_assessed(self) -> bool:
         return self.distances is not None and self.distances.labels.key == self.labels.key
 
@@ -135,13 +153,18 @@ class Findings:
             answers[np.flatnonzero(self.distances.nearest > self.distances.limit)] = NONE
         return answers
 
-    @functools.cached_property
+    @property
+    def scores(self) -> np.ndarray:
+        return self._for_all(self.guesses.scores if self.guesses else np.zeros(0))
+
+    @property
     def margins(self) -> np.ndarray:
-        """float32 [count]. An image without a guess counts as sure, and so comes last."""
-        margins = np.full(len(self.labels.own), np.inf, np.float32)
-        if self.guesses:
-            margins[: len(self.guesses.margins)] = self.guesses.margins
-        return margins
+        return self._for_all(self.guesses.margins if self.guesses else np.zeros(0))
+
+    def _for_all(self, certainties: np.ndarray) -> np.ndarray:
+        """An image without a guess counts as sure, and so comes last."""
+        missing = len(self.labels.own) - len(certainties)
+        return np.pad(certainties, (0, missing), constant_values=np.inf)
 
     @functools.cached_property
     def strangers(self) -> np.ndarray:

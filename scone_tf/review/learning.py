@@ -1,6 +1,7 @@
 """Computes the stages of `findings` from a person's labels."""
 
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -11,18 +12,79 @@ from scone_tf.review.model import Model, Outdated
 from scone_tf.review.pile import Pile
 from scone_tf.review.store import NONE
 
-_ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE = 1024
+_URGENT_NUMBERS = 1 << 24  # How many features are scored before the page sees a change's result.
 _MAX_COMPARED = 256  # Of the images marked as none, and as many of the examples.
 
 
-def guess(model: Model, pile: Pile, labels: Labels) -> Guesses:
+def guess(
+    model: Model,
+    pile: Pile,
+    labels: Labels,
+    factor: float,
+    earlier: Guesses | None,
+    is_outdated: Callable[[], bool],
+) -> Iterator[Guesses]:
+    """Refits the head, and yields its guesses: in a large pile first the urgent ones, then all.
+
+    Args:
+        factor: The last calibration, which one change hardly moves.
+    """
+    count = len(labels.own)
+    found = Guesses(
+        labels, None, np.full(count, UNLABELLED, np.int32), *np.full((2, count), np.inf)
+    )
     if len(labels.taught) < 2:
-        return Guesses(labels, None, np.zeros(0, np.int32), np.zeros(0, np.float32))
-    positions = np.zeros(labels.taught.max() + 1, np.int32)
-    positions[labels.taught] = np.arange(len(labels.taught))
-    decision = model.fit(pile.features[labels.examples], positions[labels.own[labels.examples]])
-    best, margins = model.best_and_margins(decision, pile.features[: len(labels.own)])
-    return Guesses(labels, decision, labels.taught[best], margins)
+        yield found
+        return
+    if earlier:
+        kept = np.flatnonzero(np.isin(earlier.best, labels.taught))
+        found = found.with_rows(
+            kept, earlier.best[kept], earlier.scores[kept], earlier.margins[kept]
+        )
+    if earlier and earlier.is_whole and earlier.labels.key == labels.key:
+        decision, rest = earlier.decision, np.arange(len(earlier.best), count)
+    else:
+        positions = np.zeros(labels.taught.max() + 1, np.int32)
+        positions[labels.taught] = np.arange(len(labels.taught))
+        features = pile.features.read(labels.examples)
+        decision, rest = (
+            model.fit(features, positions[labels.own[labels.examples]]),
+            np.arange(count),
+        )
+    found = dataclasses.replace(found, decision=decision)
+
+    def rescored(guesses: Guesses, rows: np.ndarray) -> Guesses:
+        assert decision is not None
+        parts = []
+        for part in np.array_split(rows, len(rows) // _ROWS_AT_ONCE + 1):
+            if is_outdated():
+                raise Outdated
+            parts.append(model.rank(decision, factor, pile.features.read(part)))
+        best, scores, margins = map(np.concatenate, zip(*parts, strict=True))
+        return guesses.with_rows(rows, labels.taught[best], scores, margins)
+
+    budget = max(_URGENT_NUMBERS // model.feature_size, 3)
+    if len(rest) > 2 * budget:
+        urgent = _urgent(pile, found, earlier, budget)
+        yield (found := rescored(found, urgent))
+        rest = np.setdiff1d(rest, urgent, assume_unique=True)
+    yield dataclasses.replace(rescored(found, rest), is_whole=True)
+
+
+def _urgent(pile: Pile, stale: Guesses, earlier: Guesses | None, count: int) -> np.ndarray:
+    """The images whose guess is missing or least certain, and those most like the ones changed.
+
+    They are the likeliest to change, and they come first in the views.
+    """
+    own = stale.labels.own
+    certainties = np.where(stale.best == UNLABELLED, -1, stale.scores)
+    certainties[own != UNLABELLED] = np.inf
+    before = earlier.labels.own if earlier else own
+    if len(changed := np.flatnonzero(before != own[: len(before)])):
+        cosines = pile.vectors[: len(own)] @ pile.vectors[changed].mean(0)
+        certainties[np.argpartition(-cosines, count // 3)[: count // 3]] = -2
+    return np.sort(np.argpartition(certainties, count)[:count])
 
 
 def assess(model: Model, pile: Pile, labels: Labels, is_outdated: Callable[[], bool]) -> Assessment:
@@ -31,12 +93,13 @@ def assess(model: Model, pile: Pile, labels: Labels, is_outdated: Callable[[], b
         Example(labels.classes[labels.own[row]], pile.paths[row][0], pile.digests[row])
         for row in rows
     ]
-    state = model.assess(examples, pile.features[rows], is_outdated)
+    state = model.assess(examples, pile.features.read(rows), is_outdated)
     assert state.held is not None
     wrong = suggestions.mislabelled(state.held.positions, state.held.labels, state.held.logits)
     contradicted = {int(rows[position]): int(labels.taught[other]) for position, other in wrong}
-    copies = suggestions.near_copies(pile.vectors[rows])
-    return Assessment(labels, state, contradicted, {int(rows[a]): int(rows[b]) for a, b in copies})
+    return Assessment(
+        labels, state, contradicted, {int(rows[a]): int(rows[b]) for a, b in state.twins}
+    )
 
 
 def measure(

@@ -59,12 +59,10 @@ class Model:
 
     def fit(self, features: np.ndarray, labels: np.ndarray) -> Decision:
         fitted.check_way(self.extractor.featurizer, self._head, int(labels.max()) + 1)
-        return Decision.fit(self._head, tf.cast(features, tf.float32), tf.constant(labels))
+        return Decision.fit(self._head, tf.constant(features), tf.constant(labels))
 
-    def best_and_margins(
-        self, decision: Decision, features: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        return bulk.best_and_margins(decision, features)
+    def rank(self, decision: Decision, factor: float, features: np.ndarray) -> bulk.Ranked:
+        return bulk.rank(dataclasses.replace(decision, factor=factor), features)
 
     def probabilities(self, decision: Decision, factor: float, features: np.ndarray) -> np.ndarray:
         """float32 [count, way]."""
@@ -83,9 +81,7 @@ class Model:
 
         self._validator.judge = judge
         extractor = self.extractor
-        support = Support(
-            examples, features.astype(np.float32), Adapted(extractor.encoder, None), []
-        )
+        support = Support(examples, features, Adapted(extractor.encoder, None), [])
         return fitted.fit(
             extractor.featurizer, extractor.reader, support, self._head, self._validator
         )

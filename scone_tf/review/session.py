@@ -1,5 +1,6 @@
 """One run of the app: the store, the pile, and a thread that keeps the findings up to date."""
 
+import contextlib
 import threading
 import traceback
 from collections.abc import Callable, Sequence
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from scone_tf.review.model import Model
 
 _SECONDS_BETWEEN_ROUNDS = 2  # While images come in. A person's change starts a round at once.
+_SECONDS_FOR_THE_PAGE = 0.2  # The browser gets the processor to itself while it shows a result.
 
 
 class Session:
@@ -140,6 +142,7 @@ class Session:
             self._learner.join()
         with self._changed:
             self.store.close()
+        self.pile.features.close()
 
     def _announce(self, **stages: Any) -> None:
         with self._changed:
@@ -172,16 +175,16 @@ class Session:
             return self._closed or self._revision != labels.revision
 
         assert self.model is not None
-        guesses = learning.guess(self.model, self.pile, labels)
-        if guesses.decision is None:
-            self._announce(guesses=guesses, assessment=None, distances=None)
-            return
-        self._announce(guesses=guesses)
-        assessment = self._stages["assessment"]
-        try:
+        earlier, assessment = self._stages["guesses"], self._stages["assessment"]
+        model, factor = self.model, self.findings().factor
+        with contextlib.suppress(Outdated):
+            for guesses in learning.guess(model, self.pile, labels, factor, earlier, is_outdated):
+                if guesses.decision is None:
+                    self._announce(guesses=guesses, assessment=None, distances=None)
+                    return
+                self._announce(guesses=guesses)
+                self._wake.wait(_SECONDS_FOR_THE_PAGE)
             if assessment is None or assessment.labels.key != labels.key:
-                assessment = learning.assess(self.model, self.pile, labels, is_outdated)
+                assessment = learning.assess(model, self.pile, labels, is_outdated)
             distances = learning.measure(self.pile, labels, assessment, self._limit, is_outdated)
-        except Outdated:
-            return
-        self._announce(assessment=assessment, distances=distances)
+            self._announce(assessment=assessment, distances=distances)

@@ -52,6 +52,7 @@ class Views:
             "files": session.files,
             "error": session.error,
             "has_guesses": found.has_guesses,
+            "is_rescored": found.is_rescored,
             "is_assessed": found.is_assessed,
             "accuracy": accuracy,
             "classes": [
@@ -96,7 +97,7 @@ class Views:
         number = int(subject) if subject.isdecimal() and len(subject) < 10 else NONE
 
         def least_certain_first(rows: np.ndarray) -> np.ndarray:
-            return rows[np.argsort(found.margins[rows], kind="stable")]
+            return rows[np.argsort(found.scores[rows], kind="stable")]
 
         listings: dict[str, Callable[[], Any]] = {
             "groups": list,
@@ -193,7 +194,7 @@ class Views:
         if model is None or guesses is None or guesses.decision is None:
             return [dict.fromkeys(("guess", "score", "second", "second_score"))] * len(rows)
         taught, described = guesses.labels.taught, []
-        scores = model.probabilities(guesses.decision, found.factor, self._pile.features[rows])
+        scores = model.probabilities(guesses.decision, found.factor, self._pile.features.read(rows))
         for row, each in zip(rows, scores, strict=True):
             first, second = np.argsort(-each, kind="stable")[:2]
             is_rejected = found.answers[row] == NONE

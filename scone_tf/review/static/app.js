@@ -10,7 +10,7 @@ import { className, shownLabel, state } from "./state.js";
 const POLL_MILLISECONDS = 700;
 
 let place = null; // The view, its subject and the page, from the address.
-let shown = null; // The state that the grid was made from.
+let shown = null; // The state at the last load.
 let latestLoad = 0;
 let loading = false;
 let saving = false;
@@ -36,25 +36,33 @@ function arrive() {
   const first = state.classes.length > 1 ? "next" : "groups";
   place = isView(view) ? { view, subject, page: Math.max(parseInt(page) - 1 || 0, 0) } : { view: first, subject: "", page: 0 };
   touched = false;
+  find("#update").hidden = true;
   return load(false);
 }
 
-async function load(keepPlace) {
+async function load(keepPlace, isUnasked = false) {
   const ticket = ++latestLoad;
   loading = true;
-  find("#content").ariaBusy = "true";
+  find("#content").ariaBusy = String(!isUnasked);
   try {
     const page = await api.get("view", place);
     if (ticket !== latestLoad) return;
     shown = page.state;
     Object.assign(state, page.state);
+    if (isUnasked && mustHoldStill(page)) {
+      find("#update").hidden = !grid.wouldMove(page.sections);
+      return;
+    }
     place.page = page.page;
     if (classOf(place) !== null && className(classOf(place)) === undefined) return go("unchecked");
     showState(place);
     showPage(place, page);
     grid.show(page.sections, keepPlace);
     find("#update").hidden = true;
-    if (!keepPlace) find("#content").scrollTop = 0;
+    if (!keepPlace) {
+      find("#content").scrollTop = 0;
+      find("#side [aria-current]")?.scrollIntoView({ block: "nearest" });
+    }
     if (viewer.open) enlarge(grid.focused);
   } catch (error) {
     showAlert(error.message);
@@ -67,23 +75,28 @@ async function load(keepPlace) {
 }
 
 // Images must not move while the user is aiming at them. Then a button offers the news instead.
-function follow() {
-  if ((state.version !== null && shown?.version === state.version) || loading || saving) return;
+function mustHoldStill(page) {
+  if (!grid.images.length) return false;
   const isTyping = findAll("#sections input").some((input) => input.value || input === document.activeElement);
-  const isInUse = grid.selection.length > 0 || isTyping || find("dialog[open]");
-  const wouldMove = shown?.read !== state.read || shown?.revision !== state.revision;
-  if (!grid.images.length || (!isInUse && (!wouldMove || !touched || !document.hasFocus()))) load(true);
-  else find("#update").hidden = !wouldMove;
+  if (isTyping || grid.selection.length || find("dialog[open]")) return true;
+  return touched && document.hasFocus() && grid.wouldMove(page.sections);
+}
+
+function follow() {
+  const isNews = state.version === null || shown?.version !== state.version;
+  if (isNews && !saving && find("#update").hidden) load(true, true);
 }
 
 async function poll() {
   try {
     const ticket = latestLoad;
     const latest = await api.get("state");
-    if (ticket === latestLoad && !loading) Object.assign(state, latest);
-    if (!place) await arrive();
-    showState(place);
-    follow();
+    if (ticket === latestLoad && !loading) {
+      Object.assign(state, latest);
+      if (!place) await arrive();
+      showState(place);
+      follow();
+    }
   } catch (error) {
     showAlert(error.message);
   }

@@ -3,6 +3,8 @@
 import { counted, element, find, findAll, fromTemplate, markCurrent, number } from "./dom.js";
 import { className, sortedClasses, state } from "./state.js";
 
+const ACCURACY_CAVEAT =
+  "Typical examples from groups flatter it, and hard ones lower it. It knows no class that you have not added.";
 const ALL_DONE = ["Nothing is left here", "You have labelled every image."];
 const NEEDS_MODEL = ["The model has no guesses yet", "Label images of two classes, and it starts to guess."];
 
@@ -69,7 +71,7 @@ function showAccuracy() {
   } else {
     box.textContent = state.is_assessed ? "Accuracy needs two examples of a class" : "Estimating the accuracy…";
   }
-  box.title = accuracy?.details ?? "";
+  box.title = accuracy ? `${accuracy.details}\n${ACCURACY_CAVEAT}` : "";
 }
 
 function showClasses(place) {

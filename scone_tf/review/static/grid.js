@@ -34,12 +34,18 @@ export class Grid {
     return this.#tiles.includes(document.activeElement);
   }
 
+  wouldMove(sections) {
+    const ids = (images) => images.map((image) => image.id).join();
+    return ids(sections.flatMap((section) => section.images)) !== ids(this.images);
+  }
+
   // With `keepPlace`, the selection and the focus stay with their images, where those remain.
   show(sections, keepPlace) {
     const hadFocus = this.root.contains(document.activeElement);
     const focusedId = this.focused?.id;
     this.images = sections.flatMap((section) => section.images);
-    this.#tiles = this.images.map((image) => this.#tile(image));
+    const old = new Map(this.#tiles.map((tile) => [tile.dataset.id, tile]));
+    this.#tiles = this.images.map((image) => this.#fill(old.get(image.id) ?? fromTemplate("tile"), image));
     const tiles = [...this.#tiles];
     this.root.replaceChildren(
       ...sections.map((section) => this.#section(section, tiles.splice(0, section.images.length))),
@@ -165,18 +171,21 @@ export class Grid {
     return group;
   }
 
-  #tile(image) {
-    const tile = fromTemplate("tile");
+  // A tile that stays keeps its pictures, so that a refit makes nothing flicker.
+  #fill(tile, image) {
     tile.dataset.id = image.id;
     tile.title = image.path;
     showPicture(find(".picture", tile), image, "small");
-    for (const example of image.nearest) {
-      const small = element("img", { src: imageAddress(example.id), alt: "", loading: "lazy" });
+    const old = new Map(findAll(".near img", tile).map((small) => [small.getAttribute("src"), small]));
+    const examples = image.nearest.map((example) => {
+      const src = imageAddress(example.id);
+      const small = old.get(src) ?? element("img", { alt: "", loading: "lazy", src });
       small.title = `Your example of ${className(example.label)}`;
       small.classList.toggle("other", example.label !== shownLabel(image));
-      small.addEventListener("error", () => small.remove());
-      find(".near", tile).append(small);
-    }
+      small.onerror = () => small.remove();
+      return small;
+    });
+    find(".near", tile).replaceChildren(find(".near small", tile), ...examples);
     this.#caption(tile, image);
     return tile;
   }
@@ -197,9 +206,12 @@ export class Grid {
 
 export function showPicture(box, image, size) {
   const picture = find("img", box);
+  const address = imageAddress(image.id, size);
+  if (!image.missing && picture.getAttribute("src") === address && picture.naturalWidth) return;
   box.classList.toggle("missing", image.missing);
   picture.onerror = () => box.classList.add("missing");
-  if (!image.missing) picture.src = imageAddress(image.id, size);
+  if (image.missing) picture.removeAttribute("src");
+  else picture.src = address;
 }
 
 export function verdict(image) {
