@@ -27,6 +27,7 @@ import tables  # isort: skip  (It imports TensorFlow, which scone_tf must start.
 NAMES = sources.DOMAINS + sources.OTHERS
 TRAINED_ON = [name for name in NAMES if name != "birds"]  # Its photos are for research only.
 EPISODES = {"1": 100, "2": 50, "5": 30, "10": 20, "20": 15, "mixed": 30}
+SPECIALISTS = ("1", "5", "20")
 _FEWER_EPISODES = 3  # The four other sources have more classes, and get a third of these.
 Predict = Callable[[features.Embedded, np.ndarray, np.ndarray], np.ndarray]
 
@@ -88,7 +89,8 @@ class Benchmark:
     def learnt(self, method: str, bindings: list[str], only_shot: str | None = None) -> None:
         """Scores each source with tables that have not seen it."""
         shots = (only_shot,) if only_shot else sources.SHOTS
-        if not (names := self.left(method, shots)):
+        names = [n for n in self.left(method, shots) if method == "default" or n in sources.DOMAINS]
+        if not names:
             return
         train = tables.Trainer(self.bank, bindings)
         predict = by_head(train.learner.head, self._size)
@@ -132,7 +134,13 @@ class Benchmark:
             ]
         blocks["Default minus, six domains"] = [
             ["Control", *(self.gap(six, (s,), "default", "Control") for s in shots)],
-            ["specialist", *(self.gap(six, (s,), "default", "specialist") for s in shots[:-1]), ""],
+            [
+                "specialist",
+                *(
+                    self.gap(six, (s,), "default", "specialist") if s in SPECIALISTS else ""
+                    for s in shots
+                ),
+            ],
         ]
         text = [console.table([title, *shots], rows) for title, rows in blocks.items()]
         text.append(
@@ -161,7 +169,7 @@ def main() -> None:
     width = benchmark.embedded["birds"].class_tokens.shape[1]
     benchmark.fixed("means", by_head(WhitenedHead(), width, pooled))
     benchmark.learnt("Control", ["max_shot=1"])
-    for shot in sources.SHOTS[:-1]:
+    for shot in SPECIALISTS:
         benchmark.learnt("specialist", ["max_shot=1"], shot)
     files.write_text(Path(__file__).with_name("results.txt"), benchmark.report())
     print(benchmark.report())

@@ -1,6 +1,6 @@
 """Changes a trained model's learner by gin, for `evaluate`."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from scone_tf.config.finding import config_folder
@@ -18,39 +18,32 @@ def load_learner(
     model: EpisodicLearner, files: Sequence[str], bindings: Sequence[str]
 ) -> EpisodicLearner:
     """A learner without weights: the model's own, as gin parts and then bindings change it."""
-    own = [Binding("max_shot", model.conditioning.max_shot, "the model", True)]
-    own += [
-        Binding(name, parts.describe(getattr(model, name)), "the model", True)
-        for name in _LEARNER_MACROS
-    ]
-    shared = [
-        b
-        for b in read_file(config_folder() / "parts/base.gin")
-        if b.name.startswith(("MetricLearner.", "ShotConditioning."))
-    ]
-    own += shared
-    described: dict[str, Any] = {}
-    described["Recipe.learner"] = _as_reference(parts.describe(model), described)
-    for name in _LEARNER_MACROS:
-        if (setting := f"{type(model).__name__}.{name}") in described:
-            described[setting] = Reference(f"%{name}")
-    own += [Binding(name, value, "the model", True) for name, value in described.items()]
     parsed, given = read_all(files, bindings)
-    final = last_of_each([*own, *parsed, *given])
-    # A part may also hold settings for training, whose macros only a whole recipe defines.
-    macros = {f"%{name}" for name in final}
-    final = {
-        n: b
-        for n, b in final.items()
-        if not b.is_ours or all(r in macros or r[0] == "@" for r in references(b.value))
-    }
-    tested, _, operative = construct(
-        Tested, final, f"Tested.learner = {final['Recipe.learner'].value!r}"
-    )
+    shared = read_file(config_folder() / "parts/base.gin")
+    final = last_of_each([*shared, *_bindings_of(model), *parsed, *given])
+    # Our parts also hold settings for training, whose macros only a whole recipe defines.
+    final = {name: b for name, b in final.items() if not (b.is_ours and _lacks_a_macro(b, final))}
+    chosen = f"Tested.learner = {final['Recipe.learner'].value!r}"
+    tested, _, operative = construct(Tested, final, chosen)
     operative["Recipe.learner"] = None
     for name in refuse_unused(final, operative, {binding.name for binding in parsed}):
         log.warning("`%s` has no effect on a test.", name)
     return tested.learner
+
+
+def _lacks_a_macro(binding: Binding, defined: Container[str]) -> bool:
+    return any(name[0] == "%" and name[1:] not in defined for name in references(binding.value))
+
+
+def _bindings_of(model: EpisodicLearner) -> list[Binding]:
+    """The bindings that would make the model's learner again."""
+    values: dict[str, Any] = {"max_shot": model.conditioning.max_shot}
+    values["Recipe.learner"] = _as_reference(parts.describe(model), values)
+    for name in _LEARNER_MACROS:
+        values[name] = parts.describe(getattr(model, name))
+        if (setting := f"{type(model).__name__}.{name}") in values:
+            values[setting] = Reference(f"%{name}")
+    return [Binding(name, value, "the model", True) for name, value in values.items()]
 
 
 def _as_reference(description: Any, bindings: dict[str, Any]) -> Any:
