@@ -1,0 +1,54 @@
+"""What the heads that read all queries together have in common."""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from scone_tf.core.episode import Episode, Tensor
+from scone_tf.heads.base import Head, unit_length
+from scone_tf.heads.centroid import class_means
+
+_TRAINING_SCALE = 10.0
+
+
+class Examples(NamedTuple):
+    """Unit `features` [support, size], their `labels` [support], and their `means` [way, size]."""
+
+    features: Tensor
+    labels: Tensor
+    means: Tensor
+
+
+def centred(examples: Examples, queries: Tensor) -> tuple[Examples, Tensor]:
+    """Both as unit vectors again, from the mean of the class means.
+
+    That stands in for the training set's mean, which public weights do not come with. The queries'
+    own mean would sit on whichever class makes up most of a pile.
+    """
+    centre = tf.reduce_mean(examples.means, 0)
+    features = unit_length(examples.features - centre)
+    moved = Examples(features, examples.labels, class_means(features, examples.labels))
+    return moved, unit_length(queries - centre)
+
+
+class TransductiveHead(Head):
+    """Keeps the examples, since all its work needs the queries. It has no weights."""
+
+    transductive = True
+
+    def adapt(self, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        return unit_length(features), tf.convert_to_tensor(labels)
+
+    def classify(self, state: tuple[Tensor, Tensor], features: Tensor) -> Tensor:
+        return self.infer(Examples(*state, class_means(*state)), unit_length(features))
+
+    def infer(self, examples: Examples, queries: Tensor) -> Tensor:
+        """Maps unit features [query, size] to logits [query, way]."""
+        raise NotImplementedError
+
+    def training_logits(
+        self, support: Tensor, query: Tensor, episode: Episode
+    ) -> tuple[Tensor, Tensor]:
+        """These methods are for testing alone, so a backbone trains on cosines to class means."""
+        means = unit_length(class_means(unit_length(support), episode.support_labels))
+        return _TRAINING_SCALE * tf.matmul(unit_length(query), means, transpose_b=True), 0.0
