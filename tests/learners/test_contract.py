@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from scone_tf.backbones.embedding import Execution
 from scone_tf.backbones.resnet12 import ResNet12
+from scone_tf.backbones.vit import ViT
 from scone_tf.core import parts
 from scone_tf.core.episode import Batch
 from scone_tf.core.origin import Origin
@@ -20,6 +21,7 @@ from scone_tf.heads.projection import ProjectedHead
 from scone_tf.heads.whitened import WhitenedHead
 from scone_tf.layers import module
 from scone_tf.layers.conditioning import LogShotConditioning, ShotConditioning
+from scone_tf.learners import Dipa, LnTune, Pmf, Tsa, Url
 from scone_tf.learners.cnaps import Cnaps
 from scone_tf.learners.episodic import AdaptsTo, EpisodicLearner
 from scone_tf.learners.maml import Maml
@@ -70,6 +72,14 @@ LEARNERS = {
     "simple_cnaps": lambda: attached(Cnaps(MahalanobisHead(), encoder_width=4)),
     "tasknorm": lambda: attached(Cnaps(statistics="task", encoder_width=4)),
     "sur_pf": lambda: attached(SurLearner(class_counts=(3, 4))),
+    "url": lambda: conditioned(Url, 3),
+}
+# These share their loop and their training with URL, and take seconds to trace.
+TUNERS = {
+    "tsa": lambda: attached(Tsa(2), ResNet12(1)),
+    "pmf": lambda: conditioned(Pmf, 2),
+    "ln_tune": lambda: conditioned(LnTune, [(1, 1), (5, 3)]),
+    "dipa": lambda: attached(Dipa(2), ViT(8, 1, 2, 8, 8, 2)),
 }
 
 
@@ -80,7 +90,7 @@ def learner(request):
 
 def test_every_registered_learner_is_listed():
     registered = {cls for cls in parts.REGISTRY.values() if issubclass(cls, EpisodicLearner)}
-    assert registered == {type(make()) for make in LEARNERS.values()}
+    assert registered == {type(make()) for make in (LEARNERS | TUNERS).values()}
 
 
 def test_a_query_scores_the_same_alone_and_in_company(learner):
@@ -125,6 +135,19 @@ def test_a_saved_model_gives_the_same_logits(learner, tmp_path):
     loaded = model_store.load(str(tmp_path / "model"))
     np.testing.assert_array_equal(loaded(make_episode()), learner(make_episode()))
     assert loaded.origin == model.origin
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", TUNERS)
+def test_a_tuner_forgets_each_episode_and_is_saved_with_its_settings(name, tmp_path):
+    learner = TUNERS[name]()
+    before, first = arrays(learner), learner(make_episode())
+    learner(make_episode(seed=1))
+    np.testing.assert_array_equal(learner(make_episode()), first)
+    model_store.save(tmp_path / "model", with_origin(learner, Origin("test")))
+    loaded = model_store.load(str(tmp_path / "model"))
+    assert parts.describe([loaded, loaded.backbone]) == parts.describe([learner, learner.backbone])
+    np.testing.assert_equal(arrays(loaded), before)
 
 
 def training_data(learner):
