@@ -5,28 +5,35 @@ from scone_tf.system import runtime
 runtime.start_tensorflow()
 
 from scone_tf.heads.anil import AnilHead
+from scone_tf.heads.bd_cspn import BdCspnHead
 from scone_tf.heads.centroid import CosineHead, EuclideanHead
 from scone_tf.heads.cosine_prototypes import CosinePrototypeHead
 from scone_tf.heads.est import EstHead
 from scone_tf.heads.feat import FeatHead
 from scone_tf.heads.generated import GeneratedHead
+from scone_tf.heads.laplacian_shot import LaplacianShotHead
 from scone_tf.heads.logistic import LogisticHead
 from scone_tf.heads.mahalanobis import MahalanobisHead
 from scone_tf.heads.projection import ProjectedHead
+from scone_tf.heads.tim import AlphaTimHead, TimHead
 from scone_tf.heads.view_ridge import ViewRidgeHead
 from scone_tf.heads.whitened import WhitenedHead
 
 __all__ = [
+    "AlphaTimHead",
     "AnilHead",
+    "BdCspnHead",
     "CosineHead",
     "CosinePrototypeHead",
     "EstHead",
     "EuclideanHead",
     "FeatHead",
     "GeneratedHead",
+    "LaplacianShotHead",
     "LogisticHead",
     "MahalanobisHead",
     "ProjectedHead",
+    "TimHead",
     "ViewRidgeHead",
     "WhitenedHead",
 ]

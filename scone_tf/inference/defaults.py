@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from scone_tf import heads
 from scone_tf.backbones.vit import ViT
 from scone_tf.core import parts
 from scone_tf.core.errors import BadSetting, InputError
 from scone_tf.heads.base import Head
-from scone_tf.heads.logistic import LogisticHead
 from scone_tf.heads.view_ridge import ViewRidgeHead
-from scone_tf.heads.whitened import WhitenedHead
 from scone_tf.layers import module
 from scone_tf.learners import transfer
-from scone_tf.learners.episodic import EpisodicLearner, overrides
+from scone_tf.learners.episodic import AdaptsTo, EpisodicLearner, overrides
 from scone_tf.storage import model_store
 from scone_tf.system import files
 
@@ -28,6 +27,19 @@ VIEWS = (
 )  # fmt: skip
 TABLES = Path(__file__).with_name("view_tables.json")
 _TABLES_FORMAT = 1
+_NAMED_HEADS = {
+    "means": heads.WhitenedHead,
+    "logistic": heads.LogisticHead,
+    "alpha_tim": heads.AlphaTimHead,
+    "tim": heads.TimHead,
+    "bd_cspn": heads.BdCspnHead,
+    "laplacian_shot": heads.LaplacianShotHead,
+}
+
+
+def _is_plain_public(learner: EpisodicLearner) -> bool:
+    """Whether neither training nor a tuning method has suited the weights to one head."""
+    return learner.origin.is_public and learner.adapts_to < AdaptsTo.LABELS
 
 
 def features_wanted(pooling: str, head: Any) -> str:
@@ -49,7 +61,7 @@ def open_model(model: Any, pooling: str = "auto", head: Any = "auto") -> Episodi
             f"{learner.title} has a `classify` of its own, but labelling and exporting apply "
             "`embed` and then the head. Move that code into `embed` or into a head."
         )
-    if pooling == "auto" and learner.origin.is_public and isinstance(learner.backbone, ViT):
+    if pooling == "auto" and _is_plain_public(learner) and isinstance(learner.backbone, ViT):
         backbone = learner.backbone
         if features_wanted(pooling, head) == "views":
             blocks = {quarters: math.ceil(backbone.depth * quarters / 4) for _, quarters in VIEWS}
@@ -69,11 +81,11 @@ def choose_head(learner: EpisodicLearner, head: Any) -> Head:
         return copy
     if not isinstance(head, str):
         raise BadSetting(f"`head` is a {type(head).__name__}. Give one from `scone_tf.heads`.")
-    if head == "model" or (head == "auto" and not learner.origin.is_public):
+    if head == "model" or (head == "auto" and not _is_plain_public(learner)):
         return learner.head
     if head == "auto" and len(getattr(learner.backbone, "views", ())) == len(VIEWS):
         return shipped_head(learner.feature_size)
-    return LogisticHead() if head == "logistic" else WhitenedHead()
+    return _NAMED_HEADS["means" if head == "auto" else head]()
 
 
 def shipped_head(feature_size: int, path: Path = TABLES) -> ViewRidgeHead:

@@ -10,7 +10,7 @@ from scone_tf.data.reading import Reading
 from scone_tf.system import files
 
 DEFAULT_MODEL = "hf://facebook/dinov2-small"
-HEADS = ("auto", "means", "logistic", "model")
+HEADS = ("auto", "means", "logistic", "model", "alpha_tim", "tim", "bd_cspn", "laplacian_shot")
 POOLINGS = ("auto", "model")
 EXPORT_FORMATS = ("savedmodel", "litert")
 _SAVED_MODEL = {"saved_model.pb", "fingerprint.pb", "variables", "assets"}

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
+from scone_tf.backbones.base import Backbone
 from scone_tf.core import parts
 from scone_tf.core.episode import Episode, Tensor
 from scone_tf.core.errors import BadSetting, InputError, check_choice, check_number
@@ -173,6 +174,9 @@ class EpisodicLearner(Learner):
             return features[:count], features[count:], moments
         encoder, support = self._embed_support(support_images, labels, training)
         return support, *self._embed_queries(encoder, query_images, training, taped=count)
+
+    def check_backbone(self, backbone: Backbone) -> None:
+        """Raises `InputError` if the method cannot work on a backbone of this kind."""
 
     def create_weights(self, rng: np.random.Generator) -> None:
         rows = self.conditioning.rows

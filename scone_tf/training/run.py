@@ -157,6 +157,7 @@ def _first_model(
     model.set_execution(recipe.hardware.execution(model.embedder, replicas))
     # A part that no file can hold must fail now, and not after hours of training.
     parts.describe([model.backbone, recipe.learner])
+    recipe.learner.check_backbone(model.backbone)
     return model
 
 
