@@ -6,11 +6,11 @@ The photos' folder has one folder per class. Both times are of the whole command
 """
 
 import argparse
+import os
 import random
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 CLASSES, SHOTS, ADDED = 10, 5, 10
@@ -20,12 +20,14 @@ def write_table(path: Path, examples: list[Path]) -> None:
     path.write_text("path,label\n" + "".join(f"{each},{each.parent.name}\n" for each in examples))
 
 
-def timed(folder: Path, table: str) -> float:
+def timed(folder: Path, table: str) -> tuple[float, float]:
+    """The seconds on the clock, and those of the processor, which other jobs distort less."""
     flags = [f"--support={folder / table}", f"--query={folder / 'query'}"]
     flags += [f"--output={folder / 'labels.csv'}", f"--cache_dir={folder / 'cache'}"]
-    start = time.perf_counter()
+    start = os.times()
     subprocess.run([sys.executable, "-m", "scone_tf.predict", *flags], check=True)
-    return time.perf_counter() - start
+    end = os.times()
+    return end.elapsed - start.elapsed, sum(end[2:4]) - sum(start[2:4])
 
 
 def main() -> None:
@@ -46,8 +48,9 @@ def main() -> None:
         write_table(folder / "first.csv", examples)
         write_table(folder / "second.csv", examples[1:] + corrected + unseen)
         first, second = timed(folder, "first.csv"), timed(folder, "second.csv")
-    print(f"First run on {len(queries):,} images: {first:.1f} s.")
-    print(f"Second run: {second:.1f} s, {first / second:.1f} times as fast. The target is 10.")
+    for name, before, after in zip(("Clock", "Processor"), first, second, strict=True):
+        print(f"{name}: {before:.1f} s, then {after:.1f} s, so {before / after:.1f} times as fast.")
+    print(f"There were {len(queries):,} images. The target, for 2,000, is 10 times.")
 
 
 if __name__ == "__main__":

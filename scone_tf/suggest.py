@@ -38,7 +38,7 @@ def main(values: flags.FlagValues, arguments: list[str]) -> None:
     form = rows.choose_format(command.path_of(values.output), values.format)
     written = command.checked_outputs(values, "output")
     paths = command.queries(values, written) if values.query else []
-    labels = command.read_support(values, least_classes=1)
+    labels = command.read_support(values, least_classes=0)
 
     with outputs.claimed(written.values()):
         runtime.start_tensorflow()

@@ -21,7 +21,10 @@ from scone_tf.system.console import log
 FORMAT = 1
 DEFAULT_GIGABYTES = 4.0
 
-_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+_ERRORS = (sqlite3.Error, UnicodeDecodeError)  # SQLite's message may quote damaged bytes.
+_DAMAGE = (
+    sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT
+)  # fmt: skip
 _MAX_FAILURES = 3
 _KEYS_PER_QUERY = 500
 _EVICTED_AT_ONCE = 64
@@ -108,13 +111,14 @@ class Cache:
             "SELECT (page_count - freelist_count) * page_size "
             "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
         )
-        oldest = "SELECT rowid, used FROM entries ORDER BY used LIMIT ?"
+        oldest = "SELECT rowid, used >= ? FROM entries ORDER BY used LIMIT ?"
         while database.execute(size).fetchone()[0] > self._max_bytes:
-            rows = database.execute(oldest, (_EVICTED_AT_ONCE,)).fetchall()
+            rows = database.execute(oldest, (self._opened_at, _EVICTED_AT_ONCE)).fetchall()
             if not rows:
                 return
             database.executemany("DELETE FROM entries WHERE rowid = ?", [row[:1] for row in rows])
-            if rows[-1][1] >= self._opened_at and not self._warned_of_size:
+            _, is_of_this_run = rows[-1]
+            if is_of_this_run and not self._warned_of_size:
                 self._warned_of_size = True
                 log.warning(
                     "These images' features do not all fit into the cache of %g GB, so the next "
@@ -131,20 +135,26 @@ class Cache:
                     self.path.parent.mkdir(parents=True, exist_ok=True)
                     self._connection = sqlite3.connect(self.path, 30, check_same_thread=False)
                     self._connection.executescript(_SCHEMA)
-                except (sqlite3.Error, OSError) as error:
+                except (*_ERRORS, OSError) as error:
                     self._recover(error)
             try:
                 with self._connection or contextlib.nullcontext():
                     yield self._connection
-            except sqlite3.Error as error:
+            except _ERRORS as error:
                 self._recover(error)
+
+    def _is_damage(self, error: Exception) -> bool:
+        code = getattr(error, "sqlite_errorcode", 0)
+        if code == sqlite3.SQLITE_READONLY:  # A damaged header can say so too.
+            return os.access(self.path, os.W_OK)
+        return isinstance(error, UnicodeDecodeError) or code & 0xFF in _DAMAGE
 
     def _recover(self, error: Exception) -> None:
         self.close()
         self._failures += 1
         if self._failures == _MAX_FAILURES:
             log.warning("Going on without the cache %s: %s.", self.path, error)
-        elif getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:
+        elif self._is_damage(error):
             log.warning("The cache %s was damaged, and is being rebuilt.", self.path)
             with contextlib.suppress(OSError):
                 self.path.unlink()

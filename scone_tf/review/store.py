@@ -69,7 +69,7 @@ class Store:
             self._database = sqlite3.connect(path, check_same_thread=False)
             self._prepare()
             self._load()
-        except sqlite3.Error as error:
+        except (sqlite3.Error, UnicodeDecodeError) as error:
             raise InputError(
                 f"Cannot read the labels in {path}: {error}. Restore the file from a copy, or move "
                 "it away to start afresh."
@@ -165,7 +165,7 @@ class Store:
         earlier = dict(self._database.execute("SELECT image, name FROM imports"))
         with self._transaction():
             edits, targets = _Edits(), {}
-            numbers = {UNKNOWN: NONE}
+            numbers = {name: NONE for name in names.values() if name.casefold() == UNKNOWN}
             for image, name in names.items():
                 if earlier.get(image) != name and (image in earlier or image not in self.labels):
                     if name not in numbers:

@@ -67,6 +67,19 @@ def test_a_damaged_file_never_gives_a_wrong_value_and_fills_again(tmp_path, seed
     assert cache.get(list(stored)) == stored
 
 
+@pytest.mark.parametrize("part", ["header", "schema"])
+def test_one_wrong_byte_in_the_description_rebuilds_the_file(tmp_path, part):
+    cache = Cache(tmp_path)
+    cache.put(entries([1]))
+    cache.close()
+    data = bytearray(cache.path.read_bytes())
+    data[18 if part == "header" else data.index(b"CREATE TABLE") + 8] = 0xFF
+    cache.path.write_bytes(data)
+    cache.put(entries([2]))
+    cache.put(entries([3]))
+    assert cache.get([b"key 3"]) == entries([3])
+
+
 def test_a_value_under_another_key_is_not_trusted(tmp_path):
     cache = Cache(tmp_path)
     cache.put(entries([1]))

@@ -114,6 +114,10 @@ def test_a_failed_write_changes_nothing(store):
         ("PRAGMA user_version = 2", "Upgrade"),
         ("PRAGMA application_id = 1", "did not write"),
         ("DELETE FROM classes", "Restore the file"),
+        (
+            "PRAGMA writable_schema = ON; UPDATE sqlite_schema SET sql = 'CREATE ' || x'ff'",
+            "Restore the file",
+        ),
         (None, "Restore the file"),
     ],
 )
@@ -121,7 +125,7 @@ def test_another_or_a_damaged_store_is_refused_and_left_as_it_is(store, damage, 
     label(store, "a", "cat")
     store.close()
     if damage:
-        sqlite3.connect(store.path, isolation_level=None).execute(damage)
+        sqlite3.connect(store.path, isolation_level=None).executescript(damage)
     else:
         store.path.write_bytes(store.path.read_bytes()[:5000])
     before = store.path.read_bytes()
