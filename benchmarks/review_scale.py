@@ -132,8 +132,9 @@ def measure(page: Page, folder: Path, cache: Path) -> dict[str, float]:
             np.median(times),
             max(times),
         )
-        found["then all guesses, s"] = seconds_until(address, "is_rescored", True)
-        found["then the accuracy, s"] = seconds_until(address, "is_assessed", True)
+        rescored = times[-1] + seconds_until(address, "is_rescored", True)
+        found["until all is rescored, s"] = rescored
+        found["until the accuracy, s"] = rescored + seconds_until(address, "is_assessed", True)
         assert ask(address, "state")["counts"]["labelled"] == CLASSES * SHOTS + CORRECTIONS
         gaps = page.evaluate(TIME_FRAMES)
         found["scrolling, median frame, ms"] = np.median(gaps)
