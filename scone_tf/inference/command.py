@@ -19,7 +19,8 @@ _MODEL_FLAGS = ("model", "head", "pooling")
 _HELP = {
     "support": "A folder with one folder of examples per class, or a table of paths and labels.",
     "head": "auto weighs several views of a public ViT's blocks, by the shots and the examples. "
-    "For other public weights it is means (whitened class means), and otherwise the model's own.",
+    "For other public weights it is means (whitened class means), and otherwise the model's own. "
+    "alpha_tim, tim, bd_cspn and laplacian_shot classify all queries together.",
     "pooling": "auto uses more of a public ViT than its class token; model does not.",
     "classifier": "A file from `predict --save`. --support then adds or corrects examples.",
     "cache": "Keep each file's features, so that none is embedded twice. --nocache does not.",
