@@ -4,7 +4,6 @@ from scone_tf.system import runtime
 
 runtime.start_tensorflow()
 
-from scone_tf.heads import bd_cspn, laplacian_shot, tim  # noqa: F401
 from scone_tf.learners.cnaps import Cnaps
 from scone_tf.learners.dipa import Dipa
 from scone_tf.learners.ln_tune import LnTune

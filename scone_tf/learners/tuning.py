@@ -98,9 +98,6 @@ class TuningLearner(EpisodicLearner):
             self.check_backbone(backbone)
         super().attach(backbone, preprocessing, seed)
 
-    def check_backbone(self, backbone: Backbone) -> None:
-        """Raises `InputError` if the method cannot tune a backbone of this kind."""
-
     def create_weights(self, rng: np.random.Generator) -> None:
         super().create_weights(rng)
         self.set_execution(self.embedder.execution)

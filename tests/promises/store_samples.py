@@ -16,13 +16,15 @@ from PIL import Image
 
 from data_prep import __main__ as data_prep
 from data_prep import report as conversion_report
-from scone_tf import predict, study
+from scone_tf import FewShotClassifier, predict, study
 from scone_tf.backbones.conv4 import Conv4
+from scone_tf.backbones.keras_backbone import KerasBackbone
 from scone_tf.backbones.resnet import ResNet
 from scone_tf.backbones.resnet12 import ResNet12
 from scone_tf.backbones.vit import ViT
 from scone_tf.core import parts
 from scone_tf.core.origin import Origin
+from scone_tf.core.preprocessing import Preprocessing
 from scone_tf.data.glyphs import write_glyphs
 from scone_tf.data.store import ClassStore
 from scone_tf.heads.base import Head
@@ -33,10 +35,12 @@ from scone_tf.learners.cnaps import Cnaps
 from scone_tf.learners.metric import MetricLearner
 from scone_tf.learners.proto_maml import ProtoMaml
 from scone_tf.learners.sur import SurLearner
+from scone_tf.learners.url import Url
+from scone_tf.review.store import Store
 from scone_tf.storage import model_store
 from scone_tf.system import cli
 from tests.inference import samples
-from tests.miniatures import attached, call, make_episode, with_origin
+from tests.miniatures import attached, call, make_episode, small_keras_model, with_origin
 
 STORED = Path(__file__).with_name("stored")
 RECIPE = """\
@@ -125,14 +129,47 @@ def _models():
         model_store.save(Path(f"models/{name}.safetensors"), model)
 
 
+def scores(path):
+    return FewShotClassifier.load(path).predict_proba("photos").tolist()
+
+
+def _classifiers():
+    """One for each kind of state that examples leave in a backbone, and the default head."""
+    Path("classifiers").mkdir()
+    on_keras = MetricLearner(conditioning=LogShotConditioning(9))
+    on_keras.attach(KerasBackbone(small_keras_model()), Preprocessing(16))
+    on_keras.save("models/KerasBackbone.keras")
+    models = {
+        "weights": attached(ProtoMaml(1), Conv4(4)),
+        "shares": attached(Cnaps(statistics="task", encoder_width=2), Conv4(4)),
+        "alignment": attached(Url(steps=2), Conv4(4)),
+        "keras": on_keras,
+        "views": with_origin(
+            attached(MetricLearner(), ViT(4, 4, 2, 4, 8, 2)), Origin("public", unknown_data=True)
+        ),
+    }
+    for name, model in models.items():
+        FewShotClassifier(model).fit("photos").save(f"classifiers/{name}.safetensors")
+    expected = {str(path): scores(path) for path in sorted(Path("classifiers").iterdir())}
+    Path("scores.json").write_text(json.dumps(expected))
+
+
+def _review_labels():
+    store = Store(Path("labels.sqlite"))
+    store.label({"a": None, "b": None}, "grün", {"a": b"a.jpg", "b": b"b.jpg"})
+    store.close()
+
+
 def main():
     Path("recipe.gin").write_text(RECIPE)
     Path("study.toml").write_text(STUDY)
     _records()
     _models()
+    _classifiers()
+    _review_labels()
     run(study, "study.toml", "--records_root_dir=records", "--output=study")
     photos = [f"--model={RUN}", "--support=photos", "--query=photos"]
-    run(predict, *photos, "--save=classifier.safetensors", "--output=labels.jsonl")
+    run(predict, *photos, "--save=classifier.safetensors", "--output=labels.jsonl", "--nocache")
     shutil.rmtree("study/report")
     for pattern in ("events.*", ".lock"):  # TensorBoard's names hold the machine's.
         for path in Path().rglob(pattern):

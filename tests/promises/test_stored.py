@@ -10,10 +10,11 @@ import pytest
 from data_prep import __main__ as data_prep
 from scone_tf import FewShotClassifier, predict, report, study, train
 from scone_tf.data.store import ClassStore
+from scone_tf.review.store import Store
 from scone_tf.storage.run_dir import RunDir
 from scone_tf.system import tensor_file
 from tests.miniatures import assert_refused, call, call_evaluate, results
-from tests.promises.store_samples import RUN, STORED, convert_photos, logits
+from tests.promises.store_samples import RUN, STORED, convert_photos, logits, scores
 
 RESUME = [f"--gin_config={RUN}/config.gin", f"--run_dir={RUN}", "--records_root_dir=records"]
 LONGER = [*RESUME, "--gin_bindings=finetune_steps=3"]
@@ -123,3 +124,17 @@ def test_a_newer_format_is_refused_and_left_alone(name, command, flags):
     before = Path(name).read_bytes()
     assert_refused(call(command, *flags), Path(name).name, "format 99", "Upgrade")
     assert Path(name).read_bytes() == before
+
+
+@pytest.mark.slow
+def test_adapted_classifiers_and_a_reviews_labels_open(stored):
+    if stored.name == "format1":
+        pytest.skip("that release had neither")
+    for path, expected in json.loads(Path("scores.json").read_text()).items():
+        np.testing.assert_allclose(scores(path), expected, atol=1e-3, err_msg=path)
+    store = Store(Path("labels.sqlite"))
+    assert {image: store.classes[n] for image, n in store.labels.items()} == {
+        "a": "grün",
+        "b": "grün",
+    }
+    store.close()
