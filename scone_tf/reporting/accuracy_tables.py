@@ -7,6 +7,7 @@ import numpy as np
 
 from scone_tf.evaluation.statistics import ranks
 from scone_tf.reporting.comparison import Comparison, Difference, difference, shape
+from scone_tf.reporting.inputs import Result
 from scone_tf.reporting.items import Cell, Number, Table
 
 Figures = Sequence[tuple[float, float] | None]  # One per method: a mean and its interval.
@@ -46,29 +47,69 @@ def without_ranks(table: Table) -> Table:
     return dataclasses.replace(table, rows=rows)
 
 
+def _network(result: Result) -> str:
+    backbone, size = result.row.get("backbone"), result.row.get("image_size")
+    return " at ".join(filter(None, [backbone and str(backbone), size and f"{size} px"]))
+
+
+def _setting(comparison: Comparison) -> str:
+    """A caption's first sentences: what all of the results have in common."""
+    networks = {_network(result) for result in comparison.results}
+    counts = {len(result.accuracies) for result in comparison.results}
+    shapes = {shape(test) for test in comparison.tests}
+    text = f"All models use {min(networks)}. " if len(networks) == 1 and all(networks) else ""
+    if len(counts) == 1:
+        kind = f" ({min(shapes)})" if len(shapes) == 1 else ""
+        text += f"Each test has {min(counts):,} episodes{kind}. "
+    elif len(shapes) == 1:
+        text += f"The episodes are {min(shapes)}. "
+    return text
+
+
+def models(comparison: Comparison) -> Table:
+    """What each method is. A method whose results differ in this gets a row for each kind."""
+    seeds: dict[tuple[str, ...], set[int | None]] = {}
+    for result in comparison.results:
+        keys = ("learner", "backbone", "image_size", "batch_norm")
+        kind = (result.method, *(str(result.row.get(key) or "") for key in keys))
+        seeds.setdefault(kind, set()).add(result.seed)
+    rows: list[list[Cell]] = [[*kind, Number(len(each), form="d")] for kind, each in seeds.items()]
+    header = ["Method", "Learner", "Backbone", "Image size", "Batch norm", "Seeds"]
+    note = "The image size is in pixels. Batch norm names the statistics that were used."
+    return Table("models", "The models", note, header, rows)
+
+
 def accuracies(comparison: Comparison) -> Iterator[Table]:
     methods = comparison.methods
     tests = {
         comparison.title(test): [comparison.accuracy(method, test) for method in methods]
         for test in comparison.tests
     }
-    shapes = {shape(test) for test in comparison.tests}
-    note = f"Episodes: {min(shapes)}. " if len(shapes) == 1 else ""
-    note += "Percent, with 95% intervals over episodes; seeds are averaged. "
-    note += "Bold ties for the first place in Meta-Dataset's rank test, which is unpaired."
+    note = (
+        f"{_setting(comparison)}Accuracy is in percent and averaged over the seeds, with 95% "
+        "intervals over episodes. Bold figures tie for the first place in Meta-Dataset's rank "
+        "test, which is unpaired."
+    )
     table = ranked_table("accuracy", "Accuracy", note, methods, tests)
     yield without_ranks(table).upright("Method")
     if len(methods) > 1:
-        note = "The same, with each rank in brackets. Methods that tie share their places."
+        note = "Accuracy in percent, with each rank in brackets. Methods that tie share places."
         yield dataclasses.replace(table, name="ranks", title="Ranks", note=note).upright("Method")
 
 
 DIFFERENCE_COLUMNS = ["Over episodes", "Over seeds", "Seeds"]
-DIFFERENCE_NOTE = (
-    "Points, on the same episodes and the seeds that both have, with 95% intervals. That over "
-    "episodes holds for these very models. That over seeds (Student's t) says what training again "
-    "may give. Bold intervals exclude zero."
-)
+
+
+def difference_note(rows: Sequence[Sequence[Cell]]) -> str:
+    """`rows` end with the cells of `DIFFERENCE_COLUMNS`."""
+    note = (
+        "Differences are in percentage points, on the same episodes and seeds, with 95% "
+        "intervals. A bold figure's interval excludes zero. The interval over episodes holds for "
+        "these trained models only."
+    )
+    if any(over_seeds for *_, over_seeds, _ in rows):
+        note += " The interval over seeds (Student's t) says what training again may give."
+    return note
 
 
 def difference_cells(found: Difference) -> list[Cell]:
@@ -92,7 +133,8 @@ def differences(comparison: Comparison) -> Iterator[Table]:
     ]
     if rows:
         header = ["Method", "Test", *DIFFERENCE_COLUMNS]
-        yield Table("differences", f"Each method minus {reference}", DIFFERENCE_NOTE, header, rows)
+        title = f"Each method minus {reference}"
+        yield Table("differences", title, difference_note(rows), header, rows)
 
 
 def seeds(comparison: Comparison) -> Iterator[Table]:
@@ -118,6 +160,6 @@ def validation(comparison: Comparison) -> Iterator[Table]:
         if (curve := run.training.get("valid_curve"))
     ]
     if rows:
-        note = "Percent, on each run's own validation episodes, before and after fine-tuning."
+        note = "In percent, on each run's own validation episodes, before and after fine-tuning."
         header = ["Method", "Seed", "Chosen step", "At step 0", "At the last step"]
         yield Table("validation", "Validation accuracy", note, header, rows)

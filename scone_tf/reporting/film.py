@@ -54,7 +54,7 @@ def plots(comparison: Comparison) -> Iterator[Plot]:
         yield _projections(distinct)
     elif distinct:
         log.warning(
-            'The figure of the FiLM rows needs UMAP: pip install ".[umap]" in the checkout.'
+            "The figure of the FiLM rows needs UMAP. Install it with: pip install umap-learn"
         )
 
 

@@ -1,6 +1,7 @@
 """What a report is made of: tables and figures, apart from any file format."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import TypeAlias
 
 from matplotlib.figure import Figure
@@ -18,6 +19,8 @@ class Number:
 
     def __str__(self) -> str:
         text = format(self.value, self.form)
+        if text.startswith("-"):
+            text = "−" + text[1:] if float(text) else format(abs(self.value), self.form)
         text += "" if self.interval is None else f" ± {self.interval:{self.form.lstrip('+')}}"
         return text + ("" if self.rank is None else f" ({self.rank:g})")
 
@@ -41,6 +44,18 @@ class Table:
 
     def holds_numbers(self, column: int) -> bool:
         return any(isinstance(row[column], Number) for row in self.rows)
+
+    def part(self, columns: Sequence[int], rows: Sequence[int]) -> "Table":
+        return dataclasses.replace(
+            self,
+            header=[self.header[column] for column in columns],
+            rows=[[self.rows[row][column] for column in columns] for row in rows],
+        )
+
+    def without_empty_columns(self) -> "Table":
+        columns = range(len(self.header))
+        filled = [column for column in columns if any(row[column] for row in self.rows)]
+        return self.part(filled, range(len(self.rows)))
 
     def upright(self, corner: str) -> "Table":
         """Transposed if it is wider than tall, with `corner` over what were the columns."""

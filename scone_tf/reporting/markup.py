@@ -1,18 +1,11 @@
-"""Tables as Markdown, LaTeX and CSV, in each of which a user's text stays text."""
+"""Tables as Markdown and CSV, in each of which a user's text stays text."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from scone_tf.reporting.items import Cell, Item, Number, Table
 from scone_tf.system import console
 from scone_tf.system.spreadsheet import as_text, csv_line
-
-_LATEX = {
-    **{char: f"\\{char}" for char in "#$%&_{}"},
-    **{char: f"{{{char}}}" for char in "[]*"},  # After \\, they would start its options.
-    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
-    "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$", "ρ": r"$\rho$",
-}  # fmt: skip
 
 
 def _markdown(text: str) -> str:
@@ -20,15 +13,9 @@ def _markdown(text: str) -> str:
     return re.sub(r"[\\`*\[\]<>|&$~#]|\b_|_\b", r"\\\g<0>", console.printable(text))
 
 
-def _latex(text: str) -> str:
-    return "".join(_LATEX.get(char, char) for char in console.printable(text))
-
-
-def _cells(row: Sequence[Cell], escape: Callable[[str], str], bold: str) -> list[str]:
-    return [
-        (bold if isinstance(cell, Number) and cell.bold else "{}").format(escape(str(cell)))
-        for cell in row
-    ]
+def _cell(cell: Cell) -> str:
+    text = _markdown(str(cell))
+    return f"**{text}**" if isinstance(cell, Number) and cell.bold else text
 
 
 def markdown(title: str, items: Sequence[Item]) -> str:
@@ -37,30 +24,11 @@ def markdown(title: str, items: Sequence[Item]) -> str:
         blocks += [f"## {_markdown(item.title)}", _markdown(item.note)]
         if isinstance(item, Table):
             rule = ["--:" if item.holds_numbers(i) else "---" for i in range(len(item.header))]
-            header, *rows = (_cells(row, _markdown, "**{}**") for row in item.lines)
+            header, *rows = (map(_cell, row) for row in item.lines)
             blocks.append("\n".join(f"| {' | '.join(line)} |" for line in (header, rule, *rows)))
         else:
             blocks.append(f"![{_markdown(item.title)}](figures/{item.name}.png)")
     return "\n\n".join(blocks) + "\n"
-
-
-def latex(table: Table) -> str:
-    columns = "".join("r" if table.holds_numbers(i) else "l" for i in range(len(table.header)))
-    header, *rows = (
-        "    " + " & ".join(_cells(row, _latex, r"\textbf{{{}}}")) + r" \\" for row in table.lines
-    )
-    lines = [
-        r"% Needs \usepackage{booktabs}.",
-        r"\begin{table}",
-        r"  \centering",
-        rf"  \caption{{{_latex(table.title.rstrip('?'))}. {_latex(table.note)}}}",
-        rf"  \label{{tab:{table.name}}}",
-        rf"  \begin{{tabular}}{{{columns}}}",
-        *(r"    \toprule", header, r"    \midrule", *rows, r"    \bottomrule"),
-        r"  \end{tabular}",
-        r"\end{table}",
-    ]
-    return "\n".join(lines) + "\n"
 
 
 def csv(table: Table) -> str:

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterator
 
 from scone_tf.evaluation.statistics import mean_and_interval, ranks
-from scone_tf.reporting.accuracy_tables import DIFFERENCE_COLUMNS, DIFFERENCE_NOTE, difference_cells
+from scone_tf.reporting.accuracy_tables import DIFFERENCE_COLUMNS, difference_cells, difference_note
 from scone_tf.reporting.comparison import Comparison, difference, on_shared_seeds, per_episode
 from scone_tf.reporting.inputs import Result
 from scone_tf.reporting.items import Cell, Number, Table
@@ -43,7 +43,7 @@ def against_baseline(comparison: Comparison) -> Iterator[Table]:
     if rows:
         rows.sort(key=lambda row: comparison.methods.index(str(row[0])))
         title, header = "Each scheme minus its baseline", ["Method", "Test", *DIFFERENCE_COLUMNS]
-        yield Table("schemes", title, DIFFERENCE_NOTE, header, rows)
+        yield Table("schemes", title, difference_note(rows), header, rows)
 
 
 def tally(comparison: Comparison) -> Iterator[Table]:

@@ -10,7 +10,9 @@ from scone_tf.reporting import (
     difficulty,
     episodes,
     film,
+    folder,
     inputs,
+    latex,
     markup,
     page,
     plotting,
@@ -19,7 +21,7 @@ from scone_tf.reporting import (
     shots,
 )
 from scone_tf.reporting.comparison import Comparison
-from scone_tf.reporting.items import Item, Plot, Table
+from scone_tf.reporting.items import Item, Table
 from scone_tf.system import console, files
 from scone_tf.system.console import log
 
@@ -43,6 +45,7 @@ def _items(
         yield published.table(options.published)
     yield from accuracy_tables.differences(comparison)
     yield from accuracy_tables.seeds(comparison)
+    yield accuracy_tables.models(comparison)
     yield from accuracy_tables.validation(comparison)
     yield from shots.by_shot(comparison)
     yield from shots.by_shot_range(comparison)
@@ -64,24 +67,24 @@ def _items(
             log.info("With its records, the report would show an easy and a hard episode.")
 
 
-def _write(output: Path, title: str, items: Sequence[Item]) -> None:
-    pictures = {}
+def _contents(title: str, items: Sequence[Item]) -> dict[str, bytes]:
+    """Each of the report's files, by its path in the report's folder."""
+    texts, pictures, contents = {}, {}, {}
+    shown: list[Item] = []
     for item in items:
-        folder = output / ("figures" if isinstance(item, Plot) else "tables")
-        folder.mkdir(exist_ok=True)
         if isinstance(item, Table):
-            files.write_text(folder / f"{item.name}.csv", markup.csv(item))
-            files.write_text(folder / f"{item.name}.tex", markup.latex(item))
-            continue
-        pictures[item.name] = plotting.rendered(item.figure, "png")
-        for kind, data in (
-            ("png", pictures[item.name]),
-            ("pdf", plotting.rendered(item.figure, "pdf")),
-        ):
-            with files.atomic_write(folder / f"{item.name}.{kind}") as file:
-                file.write(data)
-    files.write_text(output / "report.md", markup.markdown(title, items))
-    files.write_text(output / "report.html", page.page(title, items, pictures))
+            # Programs read the CSV, so it keeps its columns even where they are empty.
+            texts[f"tables/{item.name}.csv"] = markup.csv(item)
+            item = item.without_empty_columns()
+            texts[f"tables/{item.name}.tex"] = latex.latex(item)
+        else:
+            pictures[item.name] = plotting.rendered(item.figure, "png")
+            contents[f"figures/{item.name}.png"] = pictures[item.name]
+            contents[f"figures/{item.name}.pdf"] = plotting.rendered(item.figure, "pdf")
+        shown.append(item)
+    texts["report.md"] = markup.markdown(title, shown)
+    texts["report.html"] = page.page(title, shown, pictures)
+    return contents | {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
 
 
 def write_report(paths: Sequence[Path], output: Path, options: Options) -> str:
@@ -102,7 +105,8 @@ def write_report(paths: Sequence[Path], output: Path, options: Options) -> str:
     files.ensure_writable(output, "--output")
     with plotting.styled():
         items = list(_items(comparison, options, stores))
-        _write(output, read.about.get("title", "Few-shot results"), items)
+        contents = _contents(read.about.get("title", "Few-shot results"), items)
+    folder.replace_report(output, contents)
     log.info(
         "The report is %s, with Markdown, LaTeX, CSV and figures beside it.", output / "report.html"
     )

@@ -30,7 +30,7 @@ def test_without_umap_the_rest_is_drawn_and_the_remedy_given(results, tmp_path, 
     find_spec = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda n, *a: n != "umap" and find_spec(n, *a))
     finished = call_report(tmp_path, results)
-    assert (finished.status, 'pip install ".[umap]"' in finished.err) == (0, True)
+    assert (finished.status, "pip install umap-learn" in finished.err) == (0, True)
     (plot,) = film.plots(Comparison(inputs.read([tmp_path]).results, None, True))
     heights = [bar.get_height() for bar in plot.figure.axes[0].patches]
     assert "shots 1, 4, 8, 35" in plot.figure.axes[0].get_title()

@@ -40,10 +40,8 @@ def test_accuracies_ranks_and_ties(tmp_path):
     markdown = (tmp_path / "out/report.md").read_text()
     assert f"| birds | **{cell}** | **" in markdown
     assert "| signs | 60." in markdown
-    assert (
-        rf"\textbf{{{cell}}}".replace("±", r"$\pm$")
-        in (tmp_path / "out/tables/accuracy.tex").read_text()
-    )
+    latex = (tmp_path / "out/tables/accuracy.tex").read_text()
+    assert r"\textbf{" + cell.replace(" ± ", r"}\,$\pm$\,") in latex
 
 
 def test_paired_differences_and_the_spread_over_seeds(tmp_path):
@@ -81,7 +79,8 @@ def test_different_or_unknown_episodes_are_never_paired(tmp_path, other):
     assert_refused(call_report(tmp_path, rows), "different episodes of birds", "--nopaired")
     assert not (tmp_path / "out").exists()
     assert call_report(tmp_path, rows, "--nopaired").status == 0
-    assert {path.stem for path in (tmp_path / "out/tables").iterdir()} == {"accuracy", "ranks"}
+    tables = {path.stem for path in (tmp_path / "out/tables").iterdir()}
+    assert tables == {"accuracy", "ranks", "models"}
 
 
 def test_shots_by_training_shot_by_range_and_as_histograms(tmp_path):
