@@ -8,7 +8,7 @@ from scone_tf import config
 from scone_tf.core.errors import InputError
 from scone_tf.evaluation.results import FORMAT, Row, read_results, write_results
 from scone_tf.storage.run_dir import STUDY_RESULTS, STUDY_RUNS, Manifest, RunDir
-from scone_tf.studies.definition import Study
+from scone_tf.studies.definition import Method, Study
 from scone_tf.studies.plan import Plan, Run
 from scone_tf.system import files
 from scone_tf.training.resuming import CODE_OF, check_continues
@@ -35,6 +35,26 @@ class Arguments:
             f"--seed={self.seed}",
             *([f"--init_from={self.init_from}"] if self.init_from else []),
         ]
+
+
+def _after_move(old: Manifest, new: Manifest, method: Method) -> Manifest:
+    """`old`, with its paths to the study's other runs as they are where the study now lies."""
+    names = []
+    if method.pretrained or method.finetuned:
+        names.append("Recipe.init_from")
+    if method.judge:
+        names.append("DifficultySampling.frozen_model")
+    settings = dict(old.settings)
+    for name in names:
+        before, now = old.settings.get(name, ""), new.settings.get(name, "")
+        if before and _within_study(before) == _within_study(now):
+            settings[name] = now
+    return dataclasses.replace(old, settings=settings)
+
+
+def _within_study(setting: str) -> str:
+    """The end of a quoted path, from the study's `runs` folder on."""
+    return setting.rpartition(f"/{STUDY_RUNS}/")[2].rstrip("'\"")
 
 
 class StudyFolder:
@@ -90,8 +110,13 @@ class StudyFolder:
             return False
         configured = self.arguments(run, parents).load()
         new = Manifest(dict(configured.settings), configured.recipe.steps)
-        check_continues(run_dir.path, old, new, "--output")
-        return run_dir.has_finished(old, new)
+        moved = _after_move(old, new, run.method)
+        check_continues(run_dir.path, moved, new, "--output")
+        finished = run_dir.has_finished(moved, new)
+        if moved != old and not finished:
+            with run_dir.claimed():  # Or `train` would refuse to resume with the new paths.
+                run_dir.write_manifest(moved)
+        return finished
 
     def rows(self, run: Run) -> list[Row] | None:
         """A finished run's results."""

@@ -75,6 +75,9 @@ def test_it_chooses_on_validation_skips_what_is_done_and_needs_only_the_results(
     assert f"{best}/finetune" in RunDir(out / "runs/est-seed0").config.read_text()
 
     assert_refused(call(study, *flags, "--gin_bindings=test_episodes=3"), "10 -> 3", "--output")
+    moved = [*flags, "--grid", f"--output={out.rename(tmp_path / 'moved')}"]
+    assert (call(study, *moved).status, len(started)) == (0, 4)
+    (tmp_path / "moved").rename(out)
     shutil.rmtree(out / "runs")
     again = call(study, *flags, "--grid").out
     assert ("EST" in again, first.out.endswith(again), len(started)) == (True, True, 4)
@@ -82,6 +85,11 @@ def test_it_chooses_on_validation_skips_what_is_done_and_needs_only_the_results(
     # A new run needs the pre-trained model again, and not just its results.
     assert call(study, *flags, "--seeds=1", "--only=Plain, it's $HOME").status == 0
     assert started[4:] == ["start-seed0", "plain_it_s_home-seed1"]
+    # A run that was not finished goes on in the study's new place.
+    RunDir(out / "runs" / started[-1]).results.unlink()
+    moved = [*flags, "--seeds=1", f"--output={out.rename(tmp_path / 'moved')}"]
+    finished = call(study, *moved, "--only=Plain, it's $HOME")
+    assert (finished.status, started[6:]) == (0, ["plain_it_s_home-seed1"]), finished.err
 
 
 @pytest.mark.slow
