@@ -2,6 +2,7 @@
 
 Usage: scone COMMAND [--help | FLAGS]
 
+  samples    Draw sample images to try the other commands on.
   predict    Label images from a few examples of each class.
   review     Label a pile of images in the browser, with the model's help.
   suggest    Name the images most worth labelling next, and doubtful examples.
@@ -13,7 +14,9 @@ Usage: scone COMMAND [--help | FLAGS]
   study      Run every method of one of the papers' tables.
   report     Make tables and figures from results.
 
-For a first look: scone train --gin_config=gin/demo.gin
+For a first look:
+  scone samples
+  scone predict --support=samples/examples --query=samples/photos
 """
 
 import importlib
@@ -27,7 +30,7 @@ from scone_tf.core.errors import suggestion
 from scone_tf.system import cli
 
 COMMANDS = (
-    "predict", "review", "suggest", "embed", "export",
+    "samples", "predict", "review", "suggest", "embed", "export",
     "data_prep", "train", "evaluate", "study", "report",
 )  # fmt: skip
 
@@ -38,8 +41,9 @@ def command_module(name: str) -> ModuleType:
     if name != "data_prep":
         return importlib.import_module(f"scone_tf.{name}")
     # Only an installed package has the folder data_prep/ inside it.
-    installed = importlib.util.find_spec("scone_tf.data_prep")
-    return importlib.import_module("scone_tf." * bool(installed) + "data_prep.__main__")
+    if importlib.util.find_spec("scone_tf.data_prep"):
+        return importlib.import_module("scone_tf.data_prep.__main__")
+    return importlib.import_module("data_prep.__main__")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,6 +1,7 @@
 """A generated source for the demo and the tests: invented characters, drawn by a shaky hand."""
 
 import io
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,13 @@ def _draw(strokes: np.ndarray, rng: np.random.Generator) -> bytes:
     return buffer.getvalue()
 
 
+def draw_class(source: str, class_id: int, images: int) -> Iterator[bytes]:
+    """JPEGs of one invented character, which the source's name and the class decide."""
+    rng = generator(source, class_id)
+    strokes = rng.uniform(-0.38, 0.38, (3, 3, 2))
+    return (_draw(strokes, rng) for _ in range(images))
+
+
 def write_glyphs(
     folder: Path, classes_per_split: tuple[int, int, int] = (120, 20, 30), images: int = 50
 ) -> None:
@@ -40,9 +48,7 @@ def write_glyphs(
     folder.mkdir(parents=True, exist_ok=True)
     classes = sum(classes_per_split)
     for class_id in range(classes):
-        rng = generator(folder.name, class_id)
-        strokes = rng.uniform(-0.38, 0.38, (3, 3, 2))
-        drawings = (_draw(strokes, rng) for _ in range(images))
+        drawings = draw_class(folder.name, class_id, images)
         records.write_class(folder / FILE_PATTERN.format(class_id), drawings, class_id)
     names = tuple(f"{folder.name}_{class_id:03}" for class_id in range(classes))
     write_spec(folder, DatasetSpec(folder.name, names, (images,) * classes, classes_per_split))
