@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 PIP_FLAGS ?= --constraint=constraints.txt
+SITE ?= build/site
 BIN := $(VENV)/bin
 
-.PHONY: demo test quick lint
+.PHONY: demo test quick lint docs tutorials gpu-check
 
 demo: $(VENV)/installed
 	$(BIN)/python -m scone_tf.train --gin_config=gin/demo.gin
@@ -19,6 +20,17 @@ lint: $(VENV)/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/installed
+	$(BIN)/python -m sphinx -M html docs $(SITE) --fail-on-warning --fresh-env --quiet
+	@echo "Open $(SITE)/html/index.html"
+
+tutorials: $(VENV)/installed
+	$(BIN)/python -m tests.manual.notebooks
+
+gpu-check: $(VENV)/installed
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check $(PIP_FLAGS) --editable ".[dev,gpu]"
+	$(BIN)/python benchmarks/gpu_check.py $(GPU_CHECK_FLAGS)
 
 $(VENV)/installed: setup.py constraints.txt
 	$(PYTHON) -m venv $(VENV)

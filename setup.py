@@ -65,11 +65,17 @@ setup(
         "umap": ["umap-learn>=0.6,<1"],
         "dev": [
             "ai-edge-litert>=2.4,<3",
+            "docstring-parser>=0.18,<1",
+            "furo>=2025.12.19",
             "hypothesis>=6.177,<7",
             "import-linter>=2.18,<3",
+            "ipykernel>=7.4,<8",
             # Releases 0.26 to 0.32 do not import with Keras 3.16. It needs tensorflow-text.
             "keras-hub>=0.25.1,<0.26; sys_platform == 'linux' and platform_machine == 'x86_64'",
             "mypy>=2.5,<2.6",
+            "myst-nb>=1.4,<2",
+            "nbclient>=0.11,<1",
+            "nbformat>=5.11,<6",
             "pillow-heif>=1.9,<2",
             "playwright>=1.66,<2",
             "pytest>=9.2,<10",
@@ -77,6 +83,8 @@ setup(
             "ruff>=0.17,<0.18",
             "scikit-learn>=1.9,<2",
             "setuptools>=84.2",  # A test builds the wheel.
+            "sphinx>=9.0,<10",
+            "sphinx-copybutton>=0.5,<1",
             "types-waitress>=3.0.1",
         ],
     },

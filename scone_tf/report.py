@@ -19,12 +19,20 @@ from scone_tf.system import cli
 
 def define_flags(values: flags.FlagValues) -> None:
     own: dict[str, Any] = {"flag_values": values}
-    flags.DEFINE_string("output", "report", "A folder.", **own)
+    flags.DEFINE_string("output", "report", "The folder for the report.", **own)
     flags.DEFINE_string(
-        "reference", None, "The method to take differences from; else the first.", **own
+        "reference",
+        None,
+        "The method that the others are compared with. The default is the study's, or the first.",
+        **own,
     )
     flags.DEFINE_enum("published", None, PUBLISHED, "Adds the SCONE paper's own table.", **own)
-    flags.DEFINE_bool("paired", True, "--nopaired allows results from different episodes.", **own)
+    flags.DEFINE_bool(
+        "paired",
+        True,
+        "Compare methods episode by episode. --nopaired accepts results from different episodes.",
+        **own,
+    )
     flags.DEFINE_bool(
         "difficulty", False, "Analyse difficulty, even if no run sampled by it.", **own
     )

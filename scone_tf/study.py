@@ -23,11 +23,13 @@ from scone_tf.system.console import log
 def define_flags(values: flags.FlagValues) -> None:
     own: dict[str, Any] = {"flag_values": values}
     cli.define_records_flag(values)
-    flags.DEFINE_string("output", None, "The study's folder; else runs/<study>.", **own)
-    flags.DEFINE_list("seeds", None, "Replaces the study's seeds.", **own)
+    flags.DEFINE_string("output", None, "The study's folder. The default is runs/<study>.", **own)
+    flags.DEFINE_list("seeds", None, "Replaces the study's seeds, as in 0,1,2.", **own)
     flags.DEFINE_bool("grid", False, "Search the study's grid of hyperparameters.", **own)
-    flags.DEFINE_multi_string("only", [], "A method to run, with what it builds on.", **own)
-    flags.DEFINE_multi_string("gin_bindings", [], "A binding for every run.", **own)
+    flags.DEFINE_multi_string(
+        "only", [], "Run only this method and those that it builds on.", **own
+    )
+    flags.DEFINE_multi_string("gin_bindings", [], "A gin binding that applies to every run.", **own)
     flags.DEFINE_bool("list", False, "Print the unfinished runs' commands, and run none.", **own)
 
 

@@ -82,7 +82,7 @@ def explained(data: bytes = b"") -> Iterator[None]:
 
 def _why_unknown(data: bytes) -> str:
     if data[4:8] == b"ftyp" and data[8:11] in (b"hei", b"mif") and "HEIF" not in _FORMATS:
-        return 'HEIC needs an extra: pip install ".[heic]" in the checkout'
+        return "HEIC needs a further package: pip install pillow-heif"
     if data.startswith((mending.JPEG_START, mending.PNG_START)):
         return "it is damaged (its header is broken or cut short)"
     if data.startswith(tiff.STARTS):

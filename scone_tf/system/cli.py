@@ -21,7 +21,8 @@ _NAMING_DATA = (
 
 def define_records_flag(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
-        "records_root_dir", None, "Folder with one folder of records per source; else $RECORDS.",
+        "records_root_dir", None,
+        "The folder that holds one folder of records for each source. The default is $RECORDS.",
         flag_values=values,
     )  # fmt: skip
 
@@ -41,7 +42,7 @@ def require_records_root(values: flags.FlagValues) -> Path:
 def require(values: flags.FlagValues, *names: str) -> None:
     for name in names:
         if not values[name].value:
-            raise InputError(f"--{name} is required. {values[name].help}")
+            raise InputError(f"--{name} is required. {describe(values[name])}")
 
 
 def refuse_arguments(arguments: Sequence[str]) -> None:
@@ -59,12 +60,24 @@ def _refuse_repeats(values: flags.FlagValues) -> None:
             raise InputError(f"--{name} is given more than once. Give it once{how}.")
 
 
+def describe(flag: flags.Flag) -> str:
+    """A flag's help, with absl's notes on choices and repeats as sentences, and its default."""
+    text = flag.help.partition(";\n    repeat this option")[0]
+    if choices := getattr(flag.parser, "enum_values", None):
+        text = f"{text.partition('>: ')[2]} Choose from: {', '.join(choices)}."
+    if isinstance(flag, flags.MultiFlag):
+        text += " You can repeat this flag."
+    if flag.default is True:
+        text += " It is on by default."
+    elif flag.default not in (None, [], False):
+        text += f" The default is {flag.default}."
+    return text
+
+
 def _help(usage: str, values: flags.FlagValues) -> str:
     lines = [usage.strip(), "", "Flags:"]
     for name in values:
-        flag = values[name]
-        default = f" Default: {flag.default}." if flag.default not in (None, [], False) else ""
-        lines += [f"  --{name}", flags.text_wrap(flag.help + default, 96, indent=" " * 6)]
+        lines += [f"  --{name}", flags.text_wrap(describe(values[name]), 96, indent=" " * 6)]
     return "\n".join(lines)
 
 

@@ -140,7 +140,7 @@ def test_heic_without_its_extra_names_the_extra():
     )
     command = [sys.executable, "-c", script]
     assert (
-        b"[heic]"
+        b"pillow-heif"
         in subprocess.run(command, input=encoded(PHOTO, "HEIF"), capture_output=True).stderr
     )
 

@@ -1,9 +1,8 @@
-"""Runs the commands of the README and the manual as they are printed, on miniature inputs."""
+"""Runs the commands of the manual as they are printed, on miniature inputs."""
 
 import glob
 import os
 import re
-import shlex
 import shutil
 
 import numpy as np
@@ -18,25 +17,19 @@ from tests.data.helpers import encoded
 from tests.data_prep import toy_birds  # noqa: F401
 from tests.data_prep.helpers import class_folders, write_files
 from tests.inference import samples
-from tests.manual.pages import PAGES, blocks
+from tests.manual.pages import PAGES, blocks, commands
 from tests.miniatures import CHECKOUT, SHORT, call
 from tests.storage.pretrained import foreign
 
 NARROW = ["Recipe.backbone=@Conv4()", "Conv4.width=4", "EpisodeConfig.max_support=50"]
 
 
-def commands(block):
-    for line in block.replace("\\\n", " ").splitlines():
-        if found := re.match(r"(?:python -m scone_tf\.|scone )(.*)", line):
-            yield shlex.split(found[1], comments=True)
-
-
-# tests/manual/test_extending.py runs that page's, which need its files.
+# test_first_steps.py runs the README's with no inputs, and test_extending.py that page's.
 BLOCKS = {
     f"{page.stem}-{number}": found
     for page in PAGES
     for number, block in enumerate(blocks(page, "bash"), 1)
-    if (found := list(commands(block))) and page.stem != "extending"
+    if (found := list(commands(block))) and page.stem not in ("README", "extending")
 }
 
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.manual.pages import PAGES
+from tests.manual.pages import PAGES, README
 from tests.miniatures import CHECKOUT
 
 
@@ -13,7 +13,11 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page",
+    [*PAGES, *sorted(CHECKOUT.glob("experiments/*/README.md"))],
+    ids=lambda page: str(page.relative_to(CHECKOUT)),
+)
 def test_links_and_files(page):
     text = page.read_text()
     prose = re.sub(r"(?s)```.*?```", "", text)
@@ -28,7 +32,8 @@ def test_links_and_files(page):
 
 
 def test_the_readme_lists_every_page():
-    assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])
+    unlisted = [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in README.read_text()]
+    assert unlisted == ["index.md"]  # The site's first page.
 
 
 def test_each_pitfall_names_tests_that_exist():
