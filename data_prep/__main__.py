@@ -25,24 +25,35 @@ from scone_tf.system import cli
 def define_flags(values: flags.FlagValues) -> None:
     text = functools.partial(flags.DEFINE_string, default=None, flag_values=values)
     count = functools.partial(flags.DEFINE_integer, default=None, lower_bound=0, flag_values=values)
-    text("data_root", help="Folder with the source's original files; for tfds, TFDS's data_dir.")
+    own = "Only for folder and tfds."
+    text("data_root", help="The folder with the original files. For tfds, it is TFDS's data_dir.")
     cli.define_records_flag(values)
-    text("name", help="Name of the records; else SOURCE, or the folder's. verify: check only it.")
-    text("splits_root", help="Folder with Meta-Dataset's label, duplicate or split lists.")
-    count("workers", lower_bound=1, help="Processes to use; else one per core.")
+    text(
+        "name",
+        help="The name of the records. The default is SOURCE, or the name of your folder. "
+        "With verify, only this source is checked.",
+    )
+    text("splits_root", help="The folder with Meta-Dataset's label, duplicate or split lists.")
+    count("workers", lower_bound=1, help="How many processes to use. The default is one per core.")
     flags.DEFINE_bool(
         "download", False, "Fetch what --data_root and --splits_root lack.", flag_values=values
     )
     for split in ("train", "valid", "test"):
-        count(f"{split}_classes", help=f"folder, tfds: number of classes in the {split} split.")
-    count("shorter_side", help="folder, tfds: larger images shrink to this; 0 for never; else 512.")
-    flags.DEFINE_multi_string(
-        "csv", None, "folder: table of labels and paths; repeat it for more.", flag_values=values
+        count(f"{split}_classes", help=f"The number of classes in the {split} split. {own}")
+    count(
+        "shorter_side",
+        help=f"Larger images are shrunk to this. The default is 512, and 0 keeps their size. {own}",
     )
-    text("encoding", help="folder: the table's encoding, such as cp1251 or gbk.")
-    text("label_column", help="folder, tfds: which column of --csv, or feature, has the labels.")
-    text("tfds_name", help="tfds: the dataset, as NAME, NAME/CONFIG or NAME:VERSION; else --name.")
-    text("preview", help="verify: also draw an episode of each source into this .png file.")
+    flags.DEFINE_multi_string(
+        "csv", None, "A table of paths and labels. Only for folder.", flag_values=values
+    )
+    text("encoding", help="The table's encoding, such as cp1251 or gbk. Only for folder.")
+    text("label_column", help=f"The column of --csv, or the feature, that has the labels. {own}")
+    text(
+        "tfds_name",
+        help="The TFDS dataset, as NAME, NAME/CONFIG or NAME:VERSION. The default is --name.",
+    )
+    text("preview", help="With verify, also draw an episode of each source into this .png file.")
     reading.define_flags(values)
 
 

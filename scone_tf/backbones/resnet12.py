@@ -18,6 +18,11 @@ class ResNet12(Backbone):
     """Four blocks of three 3 x 3 convolutions, each max-pooled; then a global average.
 
     This is Arnold et al.'s: plain ReLU, no DropBlock, and `width` doubling from block to block.
+
+        MetricLearner().attach(ResNet12(width=64), Preprocessing(84))  # 512 features.
+
+    Args:
+        width: The channels of the first block.
     """
 
     def __init__(self, width: int = 64) -> None:

@@ -8,6 +8,9 @@ Tensor: TypeAlias = Any  # A TensorFlow tensor or a NumPy array; docstrings give
 class Episode(NamedTuple):
     """One few-shot task. Learners derive its way and shots from the labels.
 
+        episode = next(numpy_episodes("RECORDS", "omniglot", "test"))
+        print(episode.support_images.shape, episode.support_labels)
+
     Attributes:
         support_images: [support, size, size, 3], grouped by class.
         support_labels: int32 [support], from 0 to way - 1.
@@ -31,6 +34,9 @@ class Episode(NamedTuple):
 
 class Batch(NamedTuple):
     """Labelled images of one source, for ordinary classification.
+
+        batch = next(numpy_batches("RECORDS", "omniglot", "train", 8))
+        print(batch.images.shape, batch.labels)
 
     Attributes:
         images: [batch, size, size, 3].

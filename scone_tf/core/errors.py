@@ -7,7 +7,15 @@ from typing import Any
 
 
 class InputError(ValueError):
-    """A mistake in flags, configuration or data. Its message names the cause and the remedy."""
+    """A mistake in flags, configuration or data. Its message names the cause and the remedy.
+
+        try:
+            load_model("no/such/run")
+        except InputError as error:
+            print(error)
+
+    It is a `ValueError`. A command prints the message and exits with status 2.
+    """
 
 
 class BadSetting(InputError):

@@ -11,6 +11,8 @@ RESIZES = ("squash", "shorter_side", "meta_dataset", "meta_baseline")
 class Preprocessing:
     """Resize to `resized_size`, take the centre `image_size`, then standardise.
 
+        preprocessing = Preprocessing(224, resize="shorter_side", crop_fraction=0.875)
+
     Attributes:
         image_size: Side of the square that the network sees.
         resize: 'squash' (antialiased, the aspect ratio is lost); 'shorter_side' (antialiased, the
@@ -18,8 +20,8 @@ class Preprocessing:
             antialiasing); 'meta_baseline' (upstream's to 126/146 of the size, then enlarged).
         interpolation: 'bilinear' or 'bicubic', for the first two.
         crop_fraction: `image_size` over `resized_size`.
-        mean: Per channel, for pixels from 0 to 1.
-        std: Likewise.
+        mean: The mean of each channel, for pixels from 0 to 1.
+        std: The standard deviation of each channel, on the same scale.
         crop_rounding: Where 'shorter_side' starts a crop that cannot be centred exactly: 'down',
             as transformers does, or at the 'even' pixel, as timm and torchvision do.
     """

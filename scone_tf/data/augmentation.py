@@ -12,6 +12,8 @@ from scone_tf.core.preprocessing import Preprocessing
 class Augmentation:
     """What happens to training images in place of the centre crop.
 
+        augmentation = Augmentation(flip=True, jitter=4)
+
     Attributes:
         flip: Mirror half of the images, left to right.
         jitter: Pixels of reflected padding on each side, for the crop to move in.

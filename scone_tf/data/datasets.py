@@ -28,12 +28,22 @@ Sources = str | Sequence[str]
 
 
 def meta_dataset_preprocessing(image_size: int = 84) -> Preprocessing:
-    """Upstream's own: corners aligned, no antialiasing, and pixels from -1 to 1."""
+    """Returns Meta-Dataset's preprocessing: aligned corners, no antialiasing, pixels -1 to 1.
+
+        dataset = episodes("RECORDS", "omniglot", preprocessing=meta_dataset_preprocessing(84))
+
+    Meta-Dataset uses 84 px, and 126 px for its tuned ResNets.
+    """
     return Preprocessing(image_size, "meta_dataset", mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5))
 
 
 def class_names(records_root: Root, source: str) -> tuple[str, ...]:
-    """A source's class names, by the ids that episodes and batches carry as `class_ids`."""
+    """A source's class names, by the ids that episodes and batches carry as `class_ids`.
+
+        names = class_names("RECORDS", "omniglot")
+
+    The list covers all splits: first the training classes, then validation, then test.
+    """
     return _open(records_root, source)[0].spec.class_names
 
 
@@ -52,6 +62,9 @@ def episodes(
     cache_bytes: int = 0,
 ) -> "tf.data.Dataset":
     """Returns a dataset of `Episode`s, each from one uniformly drawn source.
+
+        config = EpisodeConfig(way=5, shot=1, queries=15)
+        dataset = episodes("RECORDS", "omniglot", "test", config, numbers=range(600))
 
     Args:
         records_root: The folder with one folder of records per source.
@@ -95,6 +108,9 @@ def batches(
     """Returns a dataset of `Batch`es, each drawn afresh from all images of one source's split.
 
     The other arguments are those of `episodes`.
+
+        dataset = batches("RECORDS", "omniglot", "train", 64, numbers=range(100))
+        pairs = dataset.map(lambda batch: (batch.images, batch.labels))  # For Keras's `fit`.
     """
     _check(seed, numbers, normalize, noise, cache_bytes)
     stores = _open(records_root, sources)
@@ -104,13 +120,23 @@ def batches(
 
 
 def numpy_episodes(*args: Any, channels_first: bool = False, **options: Any) -> Iterator[Episode]:
-    """`episodes`, as writable NumPy arrays. With `channels_first`, images are [count, 3, h, w]."""
+    """Yields what `episodes` does, as writable NumPy arrays for PyTorch or JAX.
+
+    With `channels_first`, images are [count, 3, size, size].
+
+        episode = next(numpy_episodes("RECORDS", "omniglot", "test", channels_first=True))
+    """
     _spare_the_gpu()
     return _as_numpy(episodes(*args, **options), channels_first)
 
 
 def numpy_batches(*args: Any, channels_first: bool = False, **options: Any) -> Iterator[Batch]:
-    """`batches`, in the form of `numpy_episodes`."""
+    """Yields what `batches` does, as NumPy arrays. See `numpy_episodes`.
+
+        batch = next(numpy_batches("RECORDS", "omniglot", "train", 8, channels_first=True))
+
+    Images are [batch, size, size, 3], or [batch, 3, size, size] with `channels_first`.
+    """
     _spare_the_gpu()
     return _as_numpy(batches(*args, **options), channels_first)
 

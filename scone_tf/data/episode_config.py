@@ -12,19 +12,22 @@ from scone_tf.core.errors import BadSetting, check_integer, check_number
 class EpisodeConfig:
     """The defaults give Meta-Dataset's episodes. `way`, `shot` and `queries` fix one axis each.
 
+        config = EpisodeConfig(way=5, shot=(1, 10), queries=15)
+
     Attributes:
         way: Classes per episode. Fixing it ignores class hierarchies.
         shot: Support images per class, or (low, high) to draw one shot per episode.
         queries: Query images per class.
         shot_power: Of a range, shot k is drawn in proportion to 1 / k ** `shot_power`.
-        min_way: Least variable way.
-        max_way: Greatest variable way.
-        max_queries: Most query images per class, when `queries` is variable.
-        max_support: Most support images, when `shot` is variable.
-        max_support_per_class: Most that one class adds to the support budget.
-        min_log_weight: With `max_log_weight`, the range of the classes' imbalance.
+        min_way: The fewest classes, when `way` is variable.
+        max_way: The most classes, when `way` is variable.
+        max_queries: The most query images per class, when `queries` is variable.
+        max_support: The most support images, when `shot` is variable.
+        max_support_per_class: The most that one class adds to the support budget.
+        min_log_weight: With `max_log_weight`, the range that sets the classes' imbalance.
         min_images_per_class: Smaller classes are left out.
         ignore_hierarchy_probability: How often to draw classes as if there were no hierarchy.
+        max_log_weight: A class's share of the support is weighted by e to a power in that range.
     """
 
     way: int | None = None

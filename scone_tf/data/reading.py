@@ -21,6 +21,8 @@ _WINDOW_RULES = ("image", "full", "legacy")
 class Reading:
     """What happens to a file's pixels before a model's own preprocessing.
 
+        classifier = FewShotClassifier(reading=Reading(window=(0, 4095), framing="pad"))
+
     Attributes:
         invert: Swap dark and light. By default, only dark strokes on light paper are inverted,
             and only for a model whose records were, such as Omniglot's.

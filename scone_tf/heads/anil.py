@@ -16,6 +16,13 @@ class AnilHead(Head):
     """A learned linear classifier with `way` outputs, and gradient steps on the support set.
 
     The steps are written out, so training differentiates through them: it is second order.
+
+        learner = MetricLearner(head=AnilHead(way=5, inner_steps=5))
+
+    Args:
+        way: The number of classes, which every episode must have.
+        inner_steps: How many gradient steps adapt the classifier to a support set.
+        inner_rate: The learning rate of those steps.
     """
 
     title = "ANIL"

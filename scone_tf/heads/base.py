@@ -39,6 +39,13 @@ def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
 class Head(Module):
     """Builds a classifier from support features, in float32, and returns it without keeping it.
 
+        class MeanHead(Head):
+            def adapt(self, features, labels):
+                return tf.math.unsorted_segment_mean(features, labels, tf.reduce_max(labels) + 1)
+
+            def classify(self, means, features):
+                return tf.matmul(features, means, transpose_b=True)
+
     Attributes:
         fixed_way: The only number of classes that it takes, if there is one.
         transductive: Whether a query's logits depend on the other queries.

@@ -14,6 +14,8 @@ from scone_tf.layers.module import register
 class BdCspnHead(TransductiveHead):
     """Shifts the queries onto the examples' mean, and adds each to its nearest class's mean.
 
+        classifier = FewShotClassifier(head=BdCspnHead(weighting="within_class"))
+
     Args:
         scale: Times the cosines that weigh a class's members, and times the logits.
         weighting: With 'across_classes', as in Veilleux et al. (2021), a member weighs its

@@ -32,6 +32,8 @@ def squared_distances(features: Tensor, means: Tensor) -> Tensor:
 class EuclideanHead(Head):
     """Prototypical Networks: minus the squared distance to each class's mean, times a scale.
 
+        learner = MetricLearner(head=EuclideanHead(scale="auto"))
+
     Args:
         scale: 1 in the paper. 'auto' makes the mean logit -10 when fine-tuning starts; pre-trained
             features lie so far apart that unscaled logits can undo what pre-training learned.
@@ -66,7 +68,14 @@ class EuclideanHead(Head):
 
 @register
 class CosineHead(Head):
-    """Meta-Baseline: the cosine to each class's mean of raw features, times a scale."""
+    """Meta-Baseline: the cosine to each class's mean of raw features, times a scale.
+
+        learner = MetricLearner(head=CosineHead(scale=10.0))
+
+    Args:
+        scale: What the cosines are multiplied by at the start.
+        learn_scale: Whether training changes the scale.
+    """
 
     title = "Meta-Baseline"
 

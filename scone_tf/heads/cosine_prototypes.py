@@ -15,6 +15,11 @@ class CosinePrototypeHead(Head):
     """The cosine to each class's mean of unit features, times the square of a learned `scale`.
 
     `CosineHead` differs in averaging the raw features, and in not squaring its scale.
+
+        learner = MetricLearner(head=CosinePrototypeHead())
+
+    Args:
+        scale: Its value at the start.
     """
 
     title = "Cosine ProtoNet"

@@ -19,10 +19,12 @@ class EstHead(EuclideanHead):
 
     Until the backbone is final it projects nothing away, so it trains as `EuclideanHead` does.
 
+        learner = MetricLearner(head=EstHead(dimensions=60))
+
     Args:
         scale: As `EuclideanHead`'s.
         rho: The weight of the variance within classes.
-        dimensions: Kept; at most the features' own.
+        dimensions: How many to keep. It cannot exceed the size of the features.
         rho_candidates: With `kept_candidates`, what to choose among on validation.
         kept_candidates: Shares of the features' dimensions.
         fitting_episodes: Training episodes whose images stand for the training classes.

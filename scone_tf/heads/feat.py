@@ -33,13 +33,16 @@ def _seeded_dropout(episode: Episode) -> _Dropout:
 class FeatHead(Head):
     """Passes the prototypes through one layer of self-attention. Queries stay as they are.
 
+        learner = MetricLearner(head=FeatHead(temperature=64.0))
+
     Args:
         temperature: Divides the squared distances.
-        contrastive_weight: Of the further loss in training, in which each class's support and
-            query features are transformed together and then averaged.
+        contrastive_weight: The weight of a further training loss, in which each class's support
+            and query features are transformed together and then averaged.
         contrastive_temperature: Divides that loss's squared distances.
         rate_multiplier: The attention's learning rate, over the backbone's.
-        attention_dropout: In training, as is `output_dropout`.
+        attention_dropout: The share of the attention weights that training drops.
+        output_dropout: The share of the attention's outputs that training drops.
     """
 
     title = "FEAT"

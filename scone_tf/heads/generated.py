@@ -18,7 +18,12 @@ def _apply(layers: list[Dense], x: Tensor) -> Tensor:
 
 @register
 class GeneratedHead(Head):
-    """Three dense layers make a class's weights, beside a shortcut; three more make its bias."""
+    """Three dense layers make a class's weights, beside a shortcut; three more make its bias.
+
+        learner = Cnaps(head=GeneratedHead())
+
+    It is the default head of `Cnaps`, and needs training.
+    """
 
     title = "Generated linear"
 

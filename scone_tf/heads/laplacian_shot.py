@@ -42,9 +42,11 @@ def nearest_others(units: Tensor, most: int) -> Tensor:
 class LaplacianShotHead(TransductiveHead):
     """Minus the squared distances to the class means, plus the neighbours' probabilities.
 
+        classifier = FewShotClassifier(head=LaplacianShotHead(neighbours=2))
+
     Args:
-        neighbours: How many other queries each one listens to. The authors' k is one more.
-        weight: Of their probabilities.
+        neighbours: How many other queries influence each one. The authors' k is one more.
+        weight: How much their probabilities count.
         steps: The most rounds. They end sooner once the objective has settled.
         centre: Whether to measure all features from the mean of the class means.
     """

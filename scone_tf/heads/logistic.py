@@ -12,10 +12,12 @@ from scone_tf.layers.module import register
 
 @register
 class LogisticHead(Head):
-    """Multinomial, on unit features, without intercepts, and with all classes weighing the same.
+    """Logistic regression on unit features. It has no intercepts, and weighs classes equally.
 
-    The last two keep a class with many examples from taking the queries of one with few. No
+    Those two choices keep a class with many examples from taking the queries of one with few. No
     gradient passes through the fit.
+
+        classifier = FewShotClassifier(head=LogisticHead(penalty=0.1))
 
     Args:
         penalty: Times half the weights' sum of squares, against the sum of the examples' losses.

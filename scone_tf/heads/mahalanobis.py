@@ -15,6 +15,8 @@ class MahalanobisHead(Head):
 
     A class with one image has no covariance of its own. Its authors' code fills that matrix with
     the variance across the one feature vector's coordinates.
+
+        learner = Cnaps(head=MahalanobisHead())  # Simple CNAPs.
     """
 
     title = "Mahalanobis"

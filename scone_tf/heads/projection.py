@@ -23,6 +23,8 @@ class ProjectedHead(Head):
 
     FiLM can only rescale single channels. A few-shot mean is noisy in directions that mix them.
 
+        head = ProjectedHead(WhitenedHead(), LogShotConditioning(max_shot=40))
+
     Args:
         inner: A `EuclideanHead`, which is the default, a `CosineHead` or a `WhitenedHead`.
         conditioning: Mixes one matrix and one scale per row; by default there is one row.

@@ -61,11 +61,13 @@ class _InformationHead(TransductiveHead):
 class TimHead(_InformationHead):
     """TIM, with Shannon's entropy. It pushes the queries towards equal class counts.
 
+        classifier = FewShotClassifier(head=TimHead(marginal_weight=10.0))
+
     Args:
-        steps: Of Adam, on one vector for each class.
-        rate: Of those steps.
+        steps: How many steps of Adam tune one vector for each class.
+        rate: The learning rate of those steps.
         scale: The logits are -scale / 2 times the squared distances to those vectors.
-        marginal_weight: Of the push towards equal counts. Use 10 if they are known to be equal.
+        marginal_weight: How hard to push towards equal counts. Use 10 if they are truly equal.
     """
 
     title = "TIM"
@@ -87,11 +89,16 @@ class TimHead(_InformationHead):
 
 @register
 class AlphaTimHead(_InformationHead):
-    """α-TIM (Veilleux et al., 2021), whose Tsallis entropy minds unequal class counts less.
+    """α-TIM (Veilleux et al., 2021). Its Tsallis entropy copes better with unequal classes.
+
+        classifier = FewShotClassifier(head=AlphaTimHead(alpha=5.0))
 
     Args:
         alpha: Above 1, where it would be TIM. 'auto' takes the authors' values by the mean shot:
-            2 below two shots, 7 from five, and 5 between. `TimHead` describes the others.
+            2 below two shots, 7 from five, and 5 between.
+        steps: How many steps of Adam tune one vector for each class.
+        rate: The learning rate of those steps.
+        scale: The logits are -scale / 2 times the squared distances to those vectors.
     """
 
     title = "Alpha-TIM"

@@ -40,6 +40,9 @@ class ViewRidgeHead(Head):
     Early blocks help on textures and hurt on species, and the support can tell which. How far it
     may overrule the prior, like all else here, is mixed from tables by the shots, as in SCONE.
 
+        learner = MetricLearner(head=ViewRidgeHead(views=2))
+        backbone = ViT(views=["class:12", "mean:6"])
+
     Args:
         views: How many unit vectors lie side by side in the features, as `ViT.views` gives them.
             The first should be the last block's class token.

@@ -32,6 +32,12 @@ class WhitenedHead(Head):
 
     S is the within-class scatter, a sum over the support. So one shot gives the plain cosine, and
     whitening grows with the evidence for it.
+
+        classifier = FewShotClassifier(head=WhitenedHead(strength=0.5))
+
+    Args:
+        strength: How much to whiten. 0 gives the plain cosine.
+        scale: What the cosines are multiplied by.
     """
 
     def __init__(self, strength: float = 1.0, scale: float = 20.0) -> None:

@@ -103,6 +103,8 @@ class LogShotConditioning(ShotConditioning):
 
     Each of the paper's rows meets only its own shot's episodes. Here an episode trains most rows.
 
+        LogShotConditioning(max_shot=40, knots=3)(np.array([1, 1, 3]))  # Four weights.
+
     Args:
         max_shot: The last knot, which greater shots use too; 1 is plain normalisation.
         knots: The number of rows from shot 1 to `max_shot`, at equal ratios.

@@ -34,6 +34,9 @@ class Modulation(NamedTuple):
 class EncoderState(NamedTuple):
     """What a support set does to the backbone. It holds only tensors.
 
+        encoder, _ = learner.adapt_encoder(episode.support_images, episode.support_labels)
+        features = learner.embed(encoder, episode.query_images)
+
     Attributes:
         films: Each normalisation layer's `gamma` and `beta`, by the layer's name.
         moments: Each batch norm's mean and variance. If it is empty, images use their own.

@@ -29,6 +29,10 @@ def register(cls: T) -> T:
     """Lets gin files, saved models and `.keras` files name a class.
 
     Its constructor must keep each argument as an attribute of the same name.
+
+        @register
+        class MyHead(CosineHead):
+            ...
     """
     parts.add(cls)
     return keras.saving.register_keras_serializable("scone_tf")(cls)

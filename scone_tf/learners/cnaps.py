@@ -38,10 +38,12 @@ class _SupportShares(Module):
 class Cnaps(EpisodicLearner):
     """Adapts a frozen backbone with FiLM values that networks generate from the support set.
 
+        learner = Cnaps(head=MahalanobisHead(), statistics="frozen")
+
     Args:
         head: By default CNAPs' own. `MahalanobisHead` gives Simple CNAPs.
         statistics: Pre-training's running statistics ('frozen'), or TaskNorm-I ('task').
-        encoder_width: Of the set encoder, and so of the task vector.
+        encoder_width: The channels of the set encoder, and so the size of the task vector.
         gate_penalty: Times the sum of squares of the generators' gates.
         weight_decay: Times the sum of squares of the trained kernels.
     """

@@ -24,7 +24,13 @@ MOMENTUM = 0.9  # Of the running statistics.
 
 
 class AdaptsTo(enum.IntEnum):
-    """What of a support set the `EncoderState` depends on. The less, the more can be reused."""
+    """Which part of a support set the `EncoderState` depends on. Less allows more reuse.
+
+        class MyLearner(EpisodicLearner):
+            adapts_to = AdaptsTo.IMAGES  # Or NOTHING, SHOTS or LABELS.
+
+    A learner that overrides `adapt_encoder` gets `LABELS` by default, which is always safe.
+    """
 
     NOTHING = 0
     SHOTS = 1
@@ -34,6 +40,9 @@ class AdaptsTo(enum.IntEnum):
 
 class Adapted(NamedTuple):
     """What a support set leaves for its queries.
+
+        adapted = learner.adapt(episode.support_images, episode.support_labels)
+        logits = learner.classify(adapted, episode.query_images)
 
     Attributes:
         encoder: For `embed`.
@@ -54,6 +63,10 @@ class EpisodicLearner(Learner):
 
     A new method overrides `adapt_encoder`, and may state its `adapts_to`. Training, testing,
     `predict` and `export` need nothing else.
+
+        class Unconditioned(EpisodicLearner):  # Treats every episode as if it had one shot.
+            def adapt_encoder(self, images, labels, training=False):
+                return super().adapt_encoder(None, tf.unique(labels).y, training)
 
     Args:
         head: Turns features into logits. The default is Prototypical Networks'.

@@ -16,6 +16,9 @@ class LnTune(AugmentingLearner):
 
     A shot-conditioned model starts from the values that it mixes for the episode's shots.
     `AugmentingLearner` and `TuningLearner` describe the arguments.
+
+        learner = LnTune(steps=20)
+        results = evaluate_model("hf://facebook/dinov2-small", "RECORDS", learner=learner)
     """
 
     _own_title = "LN-Tune"

@@ -44,8 +44,8 @@ class GradientLearner(EpisodicLearner):
 
     Args:
         inner_steps: Plain gradient steps on the support's mean cross-entropy, also in evaluation.
-        inner_rate: Of those steps.
-        first_order: Treat their gradients as constants. `EpisodicLearner` has the others.
+        inner_rate: The learning rate of those steps.
+        first_order: Treat their gradients as constants.
     """
 
     def __init__(
@@ -113,7 +113,15 @@ class GradientLearner(EpisodicLearner):
 
 @register
 class Maml(GradientLearner):
-    """The head's start is learned, so it has a fixed number of outputs: `way`."""
+    """MAML (Finn et al., 2017): a few gradient steps on the support set adapt all weights.
+
+    The linear head's start is learned, so it has a fixed number of outputs.
+
+        learner = Maml(way=5, inner_steps=5, first_order=True)
+
+    Args:
+        way: The number of classes, which every episode must have.
+    """
 
     def __init__(
         self,

@@ -69,6 +69,9 @@ class AugmentingLearner(TuningLearner):
 class Pmf(AugmentingLearner):
     """Tunes every weight of the backbone, frozen or not.
 
+        learner = Pmf(steps=20, rate=1e-4)
+        results = evaluate_model("runs/demo", "RECORDS", learner=learner)
+
     Args:
         rate: The authors choose one of 0, 1e-4, 1e-3 and 1e-2 for each source, on labelled
             queries. `AugmentingLearner` and `TuningLearner` describe the rest.

@@ -18,7 +18,13 @@ class _PrototypeStart(LinearStart):
 
 @register
 class ProtoMaml(GradientLearner):
-    """Takes any way. With no inner steps, it classifies as Prototypical Networks do."""
+    """Proto-MAML: MAML with a head that starts from the prototypes, so it takes any way.
+
+    With no inner steps, it classifies as Prototypical Networks do.
+
+        learner = ProtoMaml(inner_steps=2)
+        results = evaluate_model("runs/demo", "RECORDS", learner=learner)
+    """
 
     def _new_head(self) -> LinearStart:
         return _PrototypeStart()

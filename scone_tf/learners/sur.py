@@ -29,9 +29,13 @@ class _SourceMoments(Module):
 
 @register
 class SurLearner(EpisodicLearner):
-    """The extractors are the pre-trained network, and a variant of it for each training source.
+    """SUR-pf (Dvornik et al., 2020): each episode weighs the features of several extractors.
+
+    The extractors are the pre-trained network, and a variant of it for each training source.
 
     A variant has its own FiLM values and running statistics, and trains as its source's classifier.
+
+        learner = SurLearner(class_counts=[64, 712])  # For two sources.
 
     Args:
         batch_size: Images of one source in each pass.

@@ -27,6 +27,9 @@ def _adapted_units(backbone: Backbone) -> list[ConvNorm]:
 class Tsa(AligningLearner):
     """Adds a 1 x 1 convolution to each 3 x 3 one in a residual block, and URL's matrix at the end.
 
+        learner = Tsa(steps=40)
+        results = evaluate_model("hf://timm/resnet18.a1_in1k", "RECORDS", learner=learner)
+
     Args:
         rate: Of the adapters, under Adadelta; the matrix gets twice that. It is the authors' for
             sources that the backbone was not trained on; for the others, 0.05. `TuningLearner`

@@ -37,6 +37,9 @@ class AligningLearner(TuningLearner):
 class Url(AligningLearner):
     """Tunes only the matrix, with Adadelta, so no step runs the backbone. It suits any backbone.
 
+        learner = Url(steps=40)
+        results = evaluate_model("runs/demo", "RECORDS", learner=learner)
+
     Args:
         rate: The authors' for sources that the backbone was not trained on; for the others, 0.1.
             `TuningLearner` describes the rest.

@@ -36,9 +36,11 @@ def define_flags(values: flags.FlagValues) -> None:
     own: dict[str, Any] = {"flag_values": values}
     command.define_flags(values, saved=False)
     flags.DEFINE_string(
-        "project", None, f"The folder for your labels; else PHOTOS/{PROJECT}.", **own
+        "project", None, f"The folder for your labels. The default is PHOTOS/{PROJECT}.", **own
     )
-    flags.DEFINE_integer("port", 0, "The port on 127.0.0.1; else any free one.", 0, 65535, **own)
+    flags.DEFINE_integer(
+        "port", 0, "The port on 127.0.0.1. The default is any free one.", 0, 65535, **own
+    )
     flags.DEFINE_bool("browser", True, "Open the page. --nobrowser only prints its address.", **own)
 
 
