@@ -68,7 +68,7 @@ def seconds_per_image(extractor: Any) -> float:
 
 
 def write_pile(folder: Path, count: int, extractor: Any) -> None:
-    rng, size = np.random.default_rng(count), extractor.featurizer.learner.feature_size
+    rng, size = np.random.default_rng(count), extractor.featurizer.size
     centres, table = rng.normal(size=(CLASSES, size)), ["path,label\n"]
     for start in range(0, count, 1000):
         (part := folder / "photos" / str(start)).mkdir(parents=True)
@@ -153,8 +153,9 @@ def main() -> None:
     from scone_tf.inference import defaults, embedding
 
     with tempfile.TemporaryDirectory() as name, sync_playwright() as playwright:
-        root, learner = Path(name), defaults.open_model(settings.DEFAULT_MODEL)
-        extractor = embedding.open_extractor(learner, None, Cache(root / "cache"), [])
+        root, featurizer = Path(name), defaults.open_featurizer(settings.DEFAULT_MODEL)
+        size = featurizer.learner.feature_size
+        extractor = embedding.open_extractor(featurizer, None, Cache(root / "cache"), [])
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page, results = browser.new_page(viewport={"width": 1366, "height": 768}), []
         for count in counts:
@@ -167,7 +168,7 @@ def main() -> None:
     ]
     print(console.table(["", *(f"{count:,} images" for count in counts), "ratio"], rows))
     print(
-        f"Embedding an image into {learner.feature_size} numbers takes {unit:.3f} s, so a "
+        f"Embedding an image into {size} numbers takes {unit:.3f} s, so a "
         f"correction takes as long as {big['correction, median, s'] / unit:.1f} images. "
         "The target is 5."
     )

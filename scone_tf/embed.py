@@ -57,17 +57,17 @@ _WRITERS = {".npz": _write_npz, ".parquet": _write_parquet}
 def _extractor(
     values: flags.FlagValues, labels: given.Given | None, paths: list[str]
 ) -> "Extractor":
-    from scone_tf.inference import classifier, defaults, embedding
+    from scone_tf.inference import classifier, embedding
     from scone_tf.learners.episodic import AdaptsTo
 
     if values.classifier:
         return classifier.extractor_of(command.build(values, labels))
-    learner = defaults.open_model(values.model, values.pooling, values.head)
+    featurizer = command.open_featurizer(values)
     if labels is None:
-        embedding.check_needs_no_examples(learner, AdaptsTo.NOTHING, "--support")
+        embedding.check_needs_no_examples(featurizer.learner, AdaptsTo.NOTHING, "--support")
     examples = (labels.paths, labels.names) if labels else ((), ())
     return embedding.open_extractor(
-        learner, reading.from_flags(values), command.cache_of(values), paths, *examples
+        featurizer, reading.from_flags(values), command.cache_of(values), paths, *examples
     )
 
 

@@ -23,8 +23,12 @@ def define_flags(values: flags.FlagValues) -> None:
     own: dict[str, Any] = {"flag_values": values}
     flags.DEFINE_string("query", None, "An image, or a folder of images at any depth.", **own)
     command.define_flags(values)
-    flags.DEFINE_string("output", None, "A .csv or .jsonl file; else standard output.", **own)
-    flags.DEFINE_enum("format", None, rows.FORMATS, "Else by --output's ending, or csv.", **own)
+    flags.DEFINE_string(
+        "output", None, "A .csv or .jsonl file. The default is standard output.", **own
+    )
+    flags.DEFINE_enum(
+        "format", None, rows.FORMATS, "The default follows --output's ending, or is csv.", **own
+    )
     flags.DEFINE_integer("top_k", 1, "How many classes to list for each image.", 1, **own)
     flags.DEFINE_string("gallery", None, "An HTML file that shows the images by label.", **own)
     flags.DEFINE_string("save", None, "A file for the classifier, for --classifier.", **own)
@@ -46,16 +50,20 @@ def main(values: flags.FlagValues, arguments: list[str]) -> None:
         sorting.check_destination(destination, command.inputs(values), "--sort_into")
 
     with outputs.claimed(written.values()):
-        classifier = command.build(values, labels)
-        notes = command.describe(classifier)
-        if "save" in written:
-            classifier.save(written["save"])
-            log.info("Saved the classifier in %s.", written["save"])
+        is_one_image = query and query.is_file() and not (labels or values.save)
+        if is_one_image and (saved := command.load_quickly(values)):
+            notes, job = command.describe(saved), saved.job()
+        else:
+            classifier = command.build(values, labels)
+            notes = command.describe(classifier)
+            if "save" in written:
+                classifier.save(written["save"])
+                log.info("Saved the classifier in %s.", written["save"])
+            from scone_tf.inference.classifier import job_of  # Late, since it imports TensorFlow.
+
+            job = job_of(classifier, labels.of_no_class if labels else [])
         if query is None:
             return
-        from scone_tf.inference import labelling  # Late, since it imports TensorFlow.
-
-        job = labelling.Job(classifier, labels.of_no_class if labels else [])
         gallery = job.gallery(query if query.is_dir() else query.parent) if values.gallery else None
         labelled = job.label(paths, written.get("output"), form, values.top_k, gallery)
         if gallery:

@@ -51,11 +51,11 @@ def main(values: flags.FlagValues, arguments: list[str]) -> None:
                 classifier.state_of(fitted), classifier.extractor_of(fitted)
             )
         else:
-            learner = defaults.open_model(values.model, values.pooling, values.head)
+            featurizer = command.open_featurizer(values)
             extractor = embedding.open_extractor(
-                learner, reading.from_flags(values), command.cache_of(values), paths
+                featurizer, reading.from_flags(values), command.cache_of(values), paths
             )
-            head = defaults.choose_head(learner, values.head)
+            head = defaults.choose_head(featurizer.learner, values.head)
             adviser = advice.Adviser.without_classifier(extractor, head, labels)
         of_no_class = [str(path) for path in labels.of_no_class] if labels else []
         found = adviser.advise(paths, of_no_class, values.count)

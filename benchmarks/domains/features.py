@@ -27,7 +27,7 @@ def load(data: Path, work: Path, name: str) -> Embedded:
     if not path.exists():
         source = sources.load(data, name)
         arrays = {
-            "features": scone_tf.embed_images(DEFAULT_MODEL, source.images),
+            "features": scone_tf.embed_images(DEFAULT_MODEL, source.images, precision="float32"),
             "class_tokens": scone_tf.embed_images(DEFAULT_MODEL, source.images, pooling="model"),
             "labels": source.labels,
             **({} if source.tracks is None else {"tracks": source.tracks}),

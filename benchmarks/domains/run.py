@@ -109,8 +109,7 @@ class Benchmark:
                 rivals = ("peer", "standardised peer") if other == "better peer" else (other,)
                 best = max((self.accuracies[f"{x}/{name}/{shot}"] for x in rivals), key=np.mean)
                 gaps.append(np.subtract(self.accuracies[f"{method}/{name}/{shot}"], best))
-        error = np.sqrt(sum(gap.var(ddof=1) / len(gap) for gap in gaps)) / len(gaps)
-        return f"{np.mean([gap.mean() for gap in gaps]):+.1f} ± {1.96 * error:.1f}"
+        return sources.paired(gaps)
 
     def report(self) -> str:
         def mean(method: str, names: tuple[str, ...], shot: str) -> str:

@@ -1,6 +1,7 @@
 """The ten sources of the benchmark, and its episodes. Both are functions of fixed seeds."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -71,3 +72,9 @@ def episode(
         support.append(own[~asked][:shot])
         query.append(own[asked])
     return np.concatenate(support), np.concatenate(query)
+
+
+def paired(gaps: Sequence[np.ndarray]) -> str:
+    """The mean of several groups' mean differences, with its 95% interval over their episodes."""
+    error = np.sqrt(sum(gap.var(ddof=1) / len(gap) for gap in gaps)) / len(gaps)
+    return f"{np.mean([gap.mean() for gap in gaps]):+.1f} ± {1.96 * error:.1f}"

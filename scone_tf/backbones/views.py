@@ -4,24 +4,20 @@ import math
 import re
 from collections.abc import Sequence
 
-import numpy as np
 import tensorflow as tf
 
 from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import BadSetting
+from scone_tf.core.patches import FOCUS, LEAST_SPREAD, centre_weights
 
 KINDS = ("class", "centre", "mean", "spread")
-_FOCUS = 4.0
-_LEAST_SPREAD = 1e-3
 
 
 def _centre_mean(patches: Tensor, focus: float) -> Tensor:
-    """A patch weighs exp(-focus r²), where r is 0 in the middle and 1 at an edge."""
-    axis = np.exp(-focus * np.linspace(-1, 1, math.isqrt(patches.shape[1])) ** 2)
-    return tf.reduce_sum(patches * np.outer(axis, axis).reshape(-1, 1).astype(np.float32), 1)
+    return tf.reduce_sum(patches * centre_weights(math.isqrt(patches.shape[1]), focus)[:, None], 1)
 
 
-def pool(class_token: Tensor, patches: Tensor, weight: float, focus: float = _FOCUS) -> Tensor:
+def pool(class_token: Tensor, patches: Tensor, weight: float, focus: float = FOCUS) -> Tensor:
     """Adds to the class token [count, width] the mean of its central patches [count, side², width].
 
     Args:
@@ -53,11 +49,11 @@ def view(kind: str, class_token: Tensor, patches: Tensor) -> Tensor:
     if kind == "class":
         pooled = class_token
     elif kind == "centre":
-        pooled = _centre_mean(patches, _FOCUS)
+        pooled = _centre_mean(patches, FOCUS)
     elif kind == "mean":
         pooled = tf.reduce_mean(patches, 1)
     else:
         deviations = patches - tf.reduce_mean(patches, 1, keepdims=True)
         variance = tf.reduce_mean(tf.square(deviations), 1)
-        pooled = tf.math.log(tf.sqrt(variance + 1e-12) + _LEAST_SPREAD)
+        pooled = tf.math.log(tf.sqrt(variance + 1e-12) + LEAST_SPREAD)
     return tf.math.l2_normalize(pooled, 1)

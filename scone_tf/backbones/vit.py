@@ -1,6 +1,5 @@
 """DINOv2's vision transformer, with conditional layer normalisation."""
 
-import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +9,7 @@ from scone_tf.backbones import views as pooling
 from scone_tf.backbones.base import Backbone
 from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import BadSetting, check_choice, check_integer, check_number
+from scone_tf.core.patches import bicubic_weights
 from scone_tf.layers.context import Context
 from scone_tf.layers.module import MAX_WIDTH, Module, register
 from scone_tf.layers.normalization import LayerNorm, standardised
@@ -17,19 +17,6 @@ from scone_tf.layers.normalization import LayerNorm, standardised
 
 def _start(rng: np.random.Generator, *shape: int) -> np.ndarray:
     return 0.02 * rng.standard_normal(shape, np.float32)
-
-
-@functools.cache
-def _bicubic_weights(old: int, new: int, antialias: bool) -> np.ndarray:
-    """PyTorch's bicubic resize of one axis as a matrix [new, old]. No TensorFlow op equals it."""
-    sharpness, stretch = (-0.5, max(old / new, 1)) if antialias else (-0.75, 1)
-    sources = np.arange(old) if antialias else np.arange(-2, old + 2)
-    centres = (np.arange(new) + 0.5) * old / new - 0.5
-    gap = np.abs(centres[:, None] - sources) / stretch
-    near = ((sharpness + 2) * gap - (sharpness + 3)) * gap**2 + 1
-    far = sharpness * (gap - 1) * (gap - 2) ** 2
-    weights = np.select([gap < 1, gap < 2], [near, far]) @ np.eye(old)[sources.clip(0, old - 1)]
-    return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
 
 
 class _Dense(Module):
@@ -204,7 +191,7 @@ class ViT(Backbone):
         x = tf.reshape(images[:, : side * patch, : side * patch], [-1, patch, side, patch * 3])
         x = self.patches(tf.reshape(tf.transpose(x, [0, 2, 1, 3]), [-1, side**2, 3 * patch**2]))
         # Only the variant with registers was trained with antialiasing.
-        resize = _bicubic_weights(self.grid, side, self.registers > 0)
+        resize = bicubic_weights(self.grid, side, self.registers > 0)
         positions = tf.matmul(resize, tf.reshape(self.positions.value, [self.grid, -1]))
         positions = tf.matmul(resize, tf.reshape(positions, [side, self.grid, self.width]))
         x = tf.cast(x, tf.float32) + tf.reshape(positions, [side**2, self.width])

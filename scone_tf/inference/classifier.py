@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import inspect
 import os
 import tempfile
@@ -30,6 +31,7 @@ from scone_tf.inference import (
 )
 from scone_tf.inference.extraction import Extractor
 from scone_tf.inference.features import Featurizer
+from scone_tf.inference.labelling import Job
 from scone_tf.inference.prediction import UNKNOWN, Prediction, decided
 from scone_tf.inference.trust import Report
 from scone_tf.system import files
@@ -42,11 +44,15 @@ class NotFittedError(InputError, AttributeError):
 class FewShotClassifier:
     """Labels images from a few examples of each class.
 
+        classifier = FewShotClassifier().fit("examples/")
+        labels = classifier.predict("photos/")
+
     An image is a path, a file's bytes, a PIL image, or an RGB array [height, width, channels] of
     integers from 0 to 255 or floats from 0 to 1. `images` is one, an iterable of them, or a folder.
 
     Args:
-        model: hf://owner/model, a folder of such files, a run folder, a model file, or a learner.
+        model: 'fast', 'accurate', hf://owner/model, a folder of such files, a run folder, a model
+            file, or a learner.
         head: 'means' (whitened class means), 'logistic', the 'model's own, or an object from
             `scone_tf.heads`. 'auto' weighs several views of a public ViT's blocks, by the shots and
             the examples. For other public weights it is 'means', and otherwise the model's own.
@@ -55,6 +61,8 @@ class FewShotClassifier:
         max_distance: How far that is; by default what the examples suggest. Implies `unknown`.
         reading: What to do to the images' pixels. By default the first examples decide.
         cache: A folder in which to keep the features of files, so that none is embedded twice.
+        precision: 'float32', or 'bfloat16', which is faster on the CPUs that have it. 'auto' takes
+            that for the default head on such a CPU. A saved classifier keeps its precision.
     """
 
     def __init__(
@@ -67,10 +75,11 @@ class FewShotClassifier:
         max_distance: float | None = None,
         reading: Reading | None = None,
         cache: Any = None,
+        precision: str = "auto",
     ) -> None:
         self.model, self.head, self.pooling = model, head, pooling
         self.unknown, self.max_distance, self.reading = unknown, max_distance, reading
-        self.cache = cache
+        self.cache, self.precision = cache, precision
         self._fitted: fitted.Fitted | None = None
         self._opened: dict[tuple | None, Featurizer] = {}
 
@@ -267,12 +276,15 @@ class FewShotClassifier:
         """Equal while the model need not be opened again. A learner may have trained on."""
         if isinstance(self.model, Part):
             return None
-        return os.fspath(self.model), defaults.features_wanted(self.pooling, self.head)
+        features = defaults.features_wanted(self.pooling, self.head)
+        return os.fspath(self.model), features, self.precision
 
     def _featurizer(self) -> Featurizer:
         key = self._model_key()
         if key is None or key not in self._opened:
-            featurizer = Featurizer(defaults.open_model(self.model, self.pooling, self.head))
+            featurizer = defaults.open_featurizer(
+                self.model, self.pooling, self.head, self.precision
+            )
             self._opened.clear()
             self._opened[key] = featurizer
         return self._opened[key]
@@ -339,6 +351,13 @@ def from_state(state: fitted.Fitted, **parameters: Any) -> FewShotClassifier:
 def extractor_of(classifier: FewShotClassifier) -> Extractor:
     state, store = classifier._state, cache.opened(classifier.cache)
     return Extractor(state.featurizer, state.reader, state.support.encoder, store)
+
+
+def job_of(classifier: FewShotClassifier, of_no_class: Sequence[Path]) -> Job:
+    state, rejects = classifier._state, classifier._limit() is not None
+    others = support.identified(state.reader, of_no_class, cache.opened(classifier.cache))
+    predict = functools.partial(predictions, classifier)
+    return Job(state.report, state.support.examples, state.reader.reading, rejects, predict, others)
 
 
 def predictions(

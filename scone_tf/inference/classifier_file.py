@@ -11,19 +11,19 @@ from scone_tf.core import parts
 from scone_tf.core.errors import InputError, check_number
 from scone_tf.data.reading import Reading
 from scone_tf.heads.base import Head
-from scone_tf.inference import trust
+from scone_tf.inference import examples, trust
 from scone_tf.inference.decision import Decision
 from scone_tf.inference.features import Featurizer
 from scone_tf.inference.fitted import Fitted
 from scone_tf.inference.pixels import PixelReader
-from scone_tf.inference.support import Example, Support, numbered
+from scone_tf.inference.settings import CLASSIFIER_FORMAT as FORMAT
+from scone_tf.inference.support import Support, numbered
 from scone_tf.layers import module
 from scone_tf.layers.context import EncoderState, Modulation
 from scone_tf.learners.episodic import Adapted, AdaptsTo, EpisodicLearner
 from scone_tf.storage import model_store
 from scone_tf.system import files, tensor_file
 
-FORMAT = 2
 Arrays = dict[str, np.ndarray]
 
 
@@ -39,6 +39,7 @@ def write(path: Path, fitted: Fitted, settings: dict[str, Any]) -> None:
     description = {
         "settings": settings,
         "model": learner.get_config(),
+        "precision": fitted.featurizer.precision,
         "reading": dataclasses.asdict(fitted.reader.reading),
         "names": support.names,
         "paths": support.paths,
@@ -68,30 +69,15 @@ def read(path: Path) -> tuple[Fitted, dict[str, Any]]:
         state = _read_state(description["state"], head, features, arrays)
         tuned = state if head is learner.head and learner.adapts_to is AdaptsTo.LABELS else None
         adapted = Adapted(_read_encoder(learner, arrays), tuned)
-        report: dict[str, Any] = {
-            name: [*map(tuple, value)] if isinstance(value, list) else value
-            for name, value in description["report"].items()
-        }
         fitted = Fitted(
-            Featurizer(learner),
+            Featurizer(learner, description.get("precision", "float32")),
             PixelReader(learner.preprocessing, Reading.from_json(description["reading"])),
-            Support(_read_examples(description), features, adapted, [*arrays["pixels"]]),
+            Support(examples.from_description(description), features, adapted, [*arrays["pixels"]]),
             Decision(head, state, tf.constant(arrays["means"]), float(description["factor"])),
-            trust.Report(**report),
+            trust.from_description(description),
         )
         _check_consistency(fitted)
         return fitted, dict(description["settings"])
-
-
-def _read_examples(description: dict[str, Any]) -> list[Example]:
-    """Format 1 has only the names."""
-    names = description["names"]
-    defaults = {"paths": None, "digests": None, "by_person": True}
-    columns = [description.get(key, [default] * len(names)) for key, default in defaults.items()]
-    examples = [Example(*fields) for fields in zip(names, *columns, strict=True)]
-    if not all(isinstance(text, str | None) for each in examples for text in each[1:3]):
-        raise ValueError("an example's path or digest is no text")
-    return examples
 
 
 def _encoder_arrays(encoder: EncoderState) -> Arrays:

@@ -8,20 +8,24 @@ from absl import flags
 
 from scone_tf.core.errors import InputError, check_number
 from scone_tf.data import reading
-from scone_tf.inference import cache, folders, given, outputs, settings
+from scone_tf.inference import cache, folders, given, outputs, quick, settings
+from scone_tf.inference.prediction import UNKNOWN
 from scone_tf.system import cli, console, runtime
 from scone_tf.system.console import log
 
 if TYPE_CHECKING:
     from scone_tf.inference.classifier import FewShotClassifier
+    from scone_tf.inference.features import Featurizer
 
-_MODEL_FLAGS = ("model", "head", "pooling")
 _HELP = {
     "support": "A folder with one folder of examples per class, or a table of paths and labels.",
     "head": "auto weighs several views of a public ViT's blocks, by the shots and the examples. "
     "For other public weights it is means (whitened class means), and otherwise the model's own. "
     "alpha_tim, tim, bd_cspn and laplacian_shot classify all queries together.",
     "pooling": "auto uses more of a public ViT than its class token; model does not.",
+    "model": "fast, accurate, public weights, a run folder or a model file.",
+    "precision": "bfloat16 is faster on the CPUs that have it. auto takes it there, for the "
+    "default head.",
     "classifier": "A file from `predict --save`. --support then adds or corrects examples.",
     "cache": "Keep each file's features, so that none is embedded twice. --nocache does not.",
 }
@@ -31,11 +35,10 @@ def define_flags(values: flags.FlagValues, *, unknown: bool = True, saved: bool 
     """Defines the shared flags, with or without those for 'unknown' and for a saved classifier."""
     own: dict[str, Any] = {"flag_values": values}
     flags.DEFINE_string("support", None, _HELP["support"], **own)
-    flags.DEFINE_string(
-        "model", settings.DEFAULT_MODEL, "Public weights, a run folder or a model file.", **own
-    )
+    flags.DEFINE_string("model", settings.DEFAULT_MODEL, _HELP["model"], **own)
     flags.DEFINE_enum("head", "auto", settings.HEADS, _HELP["head"], **own)
     flags.DEFINE_enum("pooling", "auto", settings.POOLINGS, _HELP["pooling"], **own)
+    flags.DEFINE_enum("precision", "auto", settings.PRECISIONS, _HELP["precision"], **own)
     if unknown:
         flags.DEFINE_bool(
             "unknown", False, "Answer 'unknown' for images far from all classes.", **own
@@ -49,7 +52,9 @@ def define_flags(values: flags.FlagValues, *, unknown: bool = True, saved: bool 
     folders.define_flags(values)
     reading.define_flags(values)
     flags.DEFINE_bool("cache", True, _HELP["cache"], **own)
-    flags.DEFINE_string("cache_dir", None, "The cache's folder; else the user's own.", **own)
+    flags.DEFINE_string(
+        "cache_dir", None, "The cache's folder. The default is the user's cache folder.", **own
+    )
     flags.DEFINE_float("cache_gb", cache.DEFAULT_GIGABYTES, "The cache's greatest size.", **own)
 
 
@@ -59,7 +64,7 @@ def path_of(text: str | None) -> Path | None:
 
 def parameters(values: flags.FlagValues) -> dict[str, Any]:
     """The classifier's arguments, but for the cache."""
-    found = {name: values[name].value for name in _MODEL_FLAGS}
+    found = {name: values[name].value for name in settings.OF_FEATURES}
     found["unknown"] = "unknown" in values and values.unknown
     found["max_distance"] = values.max_distance if "max_distance" in values else None
     return found | {"reading": reading.from_flags(values)}
@@ -77,7 +82,7 @@ def check_flags(values: flags.FlagValues, *, needs_examples: bool = True) -> Non
         if needs_examples:
             cli.require(values, "support")
         return
-    if stated := [name for name in _MODEL_FLAGS if values[name].present]:
+    if stated := [name for name in settings.OF_FEATURES if values[name].present]:
         raise InputError(f"--classifier already holds its {stated[0]}. Leave --{stated[0]} out.")
     if reading.from_flags(values):
         raise InputError(
@@ -113,6 +118,28 @@ def read_support(values: flags.FlagValues, least_classes: int = 2) -> given.Give
     return given.read(support, alone=not values.classifier, least_classes=least_classes)
 
 
+def open_featurizer(values: flags.FlagValues) -> "Featurizer":
+    from scone_tf.inference import defaults
+
+    return defaults.open_featurizer(*(values[name].value for name in settings.OF_FEATURES))
+
+
+def _override_unknown(
+    classifier: "FewShotClassifier | quick.Classifier", values: flags.FlagValues
+) -> None:
+    if "unknown" in values and (values["unknown"].present or values["max_distance"].present):
+        classifier.unknown, classifier.max_distance = values.unknown, values.max_distance
+
+
+def load_quickly(values: flags.FlagValues) -> quick.Classifier | None:
+    """The saved classifier, if it can run without TensorFlow."""
+    classifier = quick.load(Path(values.classifier).expanduser())
+    if classifier is None or UNKNOWN in dict(classifier.report_.shots):
+        return None
+    _override_unknown(classifier, values)
+    return classifier
+
+
 def build(values: flags.FlagValues, labels: given.Given | None) -> "FewShotClassifier":
     """Fits or loads the classifier. `labels` is what `read_support` gave."""
     runtime.start_tensorflow()
@@ -121,12 +148,11 @@ def build(values: flags.FlagValues, labels: given.Given | None) -> "FewShotClass
     if not values.classifier:
         return FewShotClassifier(**parameters(values), cache=cache_of(values)).fit(labels)
     classifier = FewShotClassifier.load(values.classifier).set_params(cache=cache_of(values))
-    if "unknown" in values and (values["unknown"].present or values["max_distance"].present):
-        classifier.set_params(unknown=values.unknown, max_distance=values.max_distance)
+    _override_unknown(classifier, values)
     return classifier.relabel(labels) if labels else classifier
 
 
-def describe(classifier: "FewShotClassifier") -> list[str]:
+def describe(classifier: "FewShotClassifier | quick.Classifier") -> list[str]:
     """Logs, and returns, what users should know about the classifier."""
     report = classifier.report_
     model = getattr(getattr(classifier.model, "origin", None), "name", classifier.model)

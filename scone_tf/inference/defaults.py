@@ -1,5 +1,6 @@
 """Which features and which head a classifier uses, given the user's settings."""
 
+import dataclasses
 import math
 import os
 from pathlib import Path
@@ -11,8 +12,12 @@ from scone_tf import heads
 from scone_tf.backbones.vit import ViT
 from scone_tf.core import parts
 from scone_tf.core.errors import BadSetting, InputError
+from scone_tf.devices.hardware import Hardware
+from scone_tf.devices.replicas import Replicas
 from scone_tf.heads.base import Head
 from scone_tf.heads.view_ridge import ViewRidgeHead
+from scone_tf.inference.features import Featurizer, folds
+from scone_tf.inference.settings import PRESETS
 from scone_tf.layers import module
 from scone_tf.learners import transfer
 from scone_tf.learners.episodic import AdaptsTo, EpisodicLearner, overrides
@@ -27,6 +32,7 @@ VIEWS = (
 )  # fmt: skip
 TABLES = Path(__file__).with_name("view_tables.json")
 _TABLES_FORMAT = 1
+_LEAST_WIDTH_FOR_BFLOAT16 = 384
 _NAMED_HEADS = {
     "means": heads.WhitenedHead,
     "logistic": heads.LogisticHead,
@@ -47,10 +53,33 @@ def features_wanted(pooling: str, head: Any) -> str:
     return "views" if (pooling, head) == ("auto", "auto") else pooling
 
 
+def _load(name: str) -> EpisodicLearner:
+    """A user's own folder goes before a preset of the same name."""
+    if name not in PRESETS or os.path.exists(name):
+        return model_store.load(name)
+    address, image_size = PRESETS[name]
+    learner = model_store.load(address)
+    if image_size:
+        learner.preprocessing = dataclasses.replace(learner.preprocessing, image_size=image_size)
+    return learner
+
+
+def open_featurizer(
+    model: Any, pooling: str = "auto", head: Any = "auto", precision: str = "auto"
+) -> Featurizer:
+    """'auto' takes bfloat16 only where we have measured that it is faster and keeps the labels."""
+    learner = open_model(model, pooling, head)
+    if precision == "auto":
+        is_measured = folds(learner) and learner.backbone.width >= _LEAST_WIDTH_FOR_BFLOAT16
+        fastest = Hardware().resolved_precision(Replicas(["/device:CPU:0"]))
+        precision = "bfloat16" if is_measured and fastest == "mixed_bfloat16" else "float32"
+    return Featurizer(learner, precision)
+
+
 def open_model(model: Any, pooling: str = "auto", head: Any = "auto") -> EpisodicLearner:
     """Loads a model, or copies a learner, so that training it further changes no classifier."""
     if isinstance(model, str | os.PathLike):
-        learner = model_store.load(os.fspath(model))
+        learner = _load(os.fspath(model))
     elif isinstance(model, EpisodicLearner):
         model.check_attached()
         learner = transfer.duplicate(model)

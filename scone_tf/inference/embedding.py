@@ -29,6 +29,7 @@ def embed_images(
     pooling: str = "auto",
     reading: Reading | None = None,
     cache: Any = None,
+    precision: str = "auto",
 ) -> np.ndarray:
     """Returns the features that `predict` would use, float32 [count, feature_size].
 
@@ -40,16 +41,18 @@ def embed_images(
         support: Labelled examples, as `fit` takes them. A model that adapts, as SCONE does to the
             shots, needs them.
         labels: The classes of `support`, unless that is a folder of class folders.
-        pooling: As for `FewShotClassifier`, and so are `reading` and `cache`.
+        pooling: As for `FewShotClassifier`, and so are `reading`, `cache` and `precision`.
     """
     check_choice("pooling", pooling, settings.POOLINGS)
+    check_choice("precision", precision, settings.PRECISIONS)
     sources = list(inputs.as_sources(images))
     examples, names = ([], []) if support is None else inputs.listed(support, labels, ())
-    learner = defaults.open_model(model, pooling)
+    featurizer = defaults.open_featurizer(model, pooling, precision=precision)
+    learner = featurizer.learner
     if support is None:
         check_needs_no_examples(learner, AdaptsTo.NOTHING, "`support`")
     extractor = open_extractor(
-        learner, reading, opened(cache), sources, examples, names, lenient=labels is None
+        featurizer, reading, opened(cache), sources, examples, names, lenient=labels is None
     )
     features = np.empty((len(sources), learner.feature_size), np.float32)
     for position, found in enumerate(with_progress(extractor, sources)):
@@ -69,7 +72,7 @@ def check_needs_no_examples(learner: EpisodicLearner, most: AdaptsTo, argument: 
 
 
 def open_extractor(
-    learner: EpisodicLearner,
+    featurizer: Featurizer,
     reading: Reading | None,
     cache: Cache | None,
     sources: Sequence[Any],
@@ -78,7 +81,7 @@ def open_extractor(
     lenient: bool = True,
 ) -> Extractor:
     """Prepares to embed `sources`, with the model adapted to any `examples` of these `names`."""
-    featurizer = Featurizer(learner)
+    learner = featurizer.learner
     reading = pixels.settled(reading, examples or sources, learner.origin)
     reader = pixels.PixelReader(learner.preprocessing, reading)
     if learner.adapts_to is AdaptsTo.NOTHING or not examples:

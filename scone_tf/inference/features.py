@@ -3,20 +3,26 @@
 import functools
 import itertools
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
 from scone_tf.backbones.embedding import Execution
-from scone_tf.core.errors import InputError
-from scone_tf.layers.context import EncoderState
-from scone_tf.learners.episodic import Adapted, AdaptsTo, EpisodicLearner
+from scone_tf.backbones.vit import ViT
+from scone_tf.core import parts
+from scone_tf.core.errors import InputError, check_choice
+from scone_tf.inference import folded_vit
+from scone_tf.inference.fused_vit import FusedViT
+from scone_tf.layers.context import INPUT, EncoderState
+from scone_tf.learners.episodic import Adapted, AdaptsTo, EpisodicLearner, overrides
 from scone_tf.storage import model_store
 from scone_tf.system import console
 
 T = TypeVar("T")
+_Embed = Callable[[np.ndarray], Any]
+_PRECISIONS = {"float32": "float32", "bfloat16": "mixed_bfloat16"}
 _PIXELS_PER_PASS = {"CPU": 8 * 224**2, "GPU": 64 * 224**2}
 
 
@@ -26,25 +32,40 @@ def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
-class Featurizer:
-    """Computes in float32 on every machine, so that all machines and both exports agree."""
+def _on_gpu() -> bool:
+    return bool(tf.config.get_visible_devices("GPU"))
 
-    def __init__(self, learner: EpisodicLearner) -> None:
-        self.learner, size = learner, learner.preprocessing.image_size
+
+def folds(learner: EpisodicLearner) -> bool:
+    """Whether `FusedViT` can stand in for the learner's `embed` on this machine."""
+    backbone = learner.backbone
+    is_plain = type(backbone) is ViT and not overrides(learner, "embed")
+    return is_plain and folded_vit.applies(parts.settings(backbone)) and not _on_gpu()
+
+
+class Featurizer:
+    """Computes in 'float32', in which all machines and both exports agree, or in 'bfloat16'."""
+
+    def __init__(self, learner: EpisodicLearner, precision: str = "float32") -> None:
+        check_choice("precision", precision, _PRECISIONS)
+        self.learner, self.precision, size = learner, precision, learner.preprocessing.image_size
         self._images = tf.TensorSpec([None, size, size, 3], tf.uint8)
-        device = "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
-        self.batch_size = int(np.clip(_PIXELS_PER_PASS[device] // size**2, 1, 128))
-        learner.set_execution(
-            Execution(chunk_size=self.batch_size, pad=device == "GPU", for_cpu=device == "CPU")
+        gpu = _on_gpu()
+        self.batch_size = int(np.clip(_PIXELS_PER_PASS["GPU" if gpu else "CPU"] // size**2, 1, 128))
+        execution = Execution(_PRECISIONS[precision], self.batch_size, pad=gpu, for_cpu=not gpu)
+        learner.set_execution(execution)
+        self._traced = tf.function(
+            lambda state, images: learner.embed(state, images), autograph=False
         )
-        self._embed: Any = None
+        self._last: tuple[EncoderState, _Embed] | None = None
 
     @functools.cached_property
     def identity(self) -> str:
         """Equal for two learners that give the same features, wherever they came from."""
         config = self.learner.get_config()
-        parts = [config[part] for part in ("learner", "backbone", "preprocessing")]
-        return json.dumps([model_store.weights_id(self.learner), *parts], sort_keys=True)
+        described = [config[part] for part in ("learner", "backbone", "preprocessing")]
+        weights = model_store.weights_id(self.learner)
+        return json.dumps([weights, self.precision, *described], sort_keys=True)
 
     def adapt(self, pixels: Sequence[np.ndarray], labels: np.ndarray) -> Adapted:
         """Adapts the encoder. The head's state is None unless tuning has given one on the way."""
@@ -61,12 +82,10 @@ class Featurizer:
 
     def embed(self, pixels: Sequence[np.ndarray], encoder: EncoderState) -> np.ndarray:
         """float32 [count, feature_size]."""
-        if self._embed is None:
-            signature = [tf.nest.map_structure(tf.TensorSpec.from_tensor, encoder), self._images]
-            self._embed = tf.function(
-                lambda state, images: self.learner.embed(state, images), signature, autograph=False
-            )
-        features = self._embed(encoder, np.stack(pixels)).numpy()
+        last = self._last
+        if last is None or last[0] is not encoder:
+            last = self._last = encoder, self._under(encoder)
+        features = np.asarray(last[1](np.stack(pixels)))
         if not np.isfinite(features).all():
             raise InputError(
                 f"{self.learner.origin.name} gives infinite features. Use another model."
@@ -80,3 +99,11 @@ class Featurizer:
                 found.append(self.embed(batch, encoder))
                 bar.update(len(batch))
         return np.concatenate(found)
+
+    def _under(self, encoder: EncoderState) -> _Embed:
+        learner = self.learner
+        if folds(learner) and INPUT not in encoder.films:
+            return FusedViT(learner.backbone, encoder, learner.preprocessing, self.precision)
+        state = tf.nest.map_structure(tf.TensorSpec.from_tensor, encoder)
+        embed = self._traced.get_concrete_function(state, self._images)
+        return lambda images: embed(encoder, tf.constant(images))

@@ -2,30 +2,46 @@
 
 import collections
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from scone_tf.core.errors import InputError
-from scone_tf.inference import cache, outputs, rows, support
-from scone_tf.inference.classifier import FewShotClassifier, predictions, state_of
+from scone_tf.data.reading import Reading
+from scone_tf.inference import outputs, rows
+from scone_tf.inference.examples import Example
 from scone_tf.inference.gallery import Gallery
-from scone_tf.inference.prediction import UNKNOWN
+from scone_tf.inference.prediction import UNKNOWN, Prediction
 from scone_tf.inference.sorting import Labelled
+from scone_tf.inference.trust import Report
 from scone_tf.system import console
 from scone_tf.system.console import log
 
+# Maps files and a number of classes to each file's result and its digest.
+Predict = Callable[[Sequence[str], int], Iterator[tuple[Prediction, str | None]]]
+
 
 class Job:
-    """A classifier, and the files that a person has labelled or has put in no class."""
+    """A classifier, and the files that a person has labelled or has put in no class.
 
-    def __init__(self, classifier: FewShotClassifier, of_no_class: Sequence[Path]) -> None:
-        self._classifier, self._state = classifier, state_of(classifier)
-        rejected = support.identified(
-            self._state.reader, of_no_class, cache.opened(classifier.cache)
-        )
-        self._given: dict[str | None, list[support.Example]] = collections.defaultdict(list)
-        for example in self._state.support.examples + [x._replace(name=UNKNOWN) for x in rejected]:
+    Args:
+        rejects: Whether the classifier may answer 'unknown'.
+    """
+
+    def __init__(
+        self,
+        report: Report,
+        examples: Sequence[Example],
+        reading: Reading,
+        rejects: bool,
+        predict: Predict,
+        of_no_class: Sequence[Example] = (),
+    ) -> None:
+        self._classes, self._calibrated = [name for name, _ in report.shots], report.calibrated
+        self._examples, self._reading = examples, reading
+        self._rejects, self._predict = rejects, predict
+        self._given: dict[str | None, list[Example]] = collections.defaultdict(list)
+        for example in (*examples, *(each._replace(name=UNKNOWN) for each in of_no_class)):
             if example.by_person and example.digest:
                 self._given[example.digest].append(example)
 
@@ -38,11 +54,11 @@ class Job:
         return (same or equal)[-1].name
 
     def gallery(self, root: Path) -> Gallery:
-        return Gallery(self._state.classes, root, self._state.reader.reading)
+        return Gallery(self._classes, root, self._reading)
 
     def example_files(self) -> dict[Any, list[str]]:
         files = collections.defaultdict(list)
-        for example in self._state.support.examples:
+        for example in self._examples:
             if example.path:
                 files[example.name].append(example.path)
         return files
@@ -56,9 +72,8 @@ class Job:
         gallery: Gallery | None,
     ) -> list[Labelled]:
         """Writes a row for each readable image, and reports the others."""
-        classifier, top_k = self._classifier, min(top_k, len(self._state.classes))
-        unknown = classifier.unknown or classifier.max_distance is not None
-        results = predictions(classifier, paths, max(top_k, 2))  # The gallery shows a runner-up.
+        top_k, unknown = min(top_k, len(self._classes)), self._rejects
+        results = self._predict(paths, max(top_k, 2))  # The gallery shows a runner-up.
         done: list[Labelled] = []
         with (
             outputs.table(output) as write,
@@ -73,8 +88,7 @@ class Job:
                     log.warning("Skipped %s: %s.", console.printable(path), prediction.error)
                     continue
                 if form == "jsonl":
-                    calibrated = classifier.report_.calibrated
-                    write(rows.json_row(path, prediction, top_k, calibrated, given))
+                    write(rows.json_row(path, prediction, top_k, self._calibrated, given))
                 else:
                     if not done:
                         write(rows.csv_header(top_k, unknown))

@@ -10,6 +10,11 @@ from scone_tf.data.reading import Reading
 from scone_tf.system import files
 
 DEFAULT_MODEL = "hf://facebook/dinov2-small"
+# What each name stands for: public weights, and an image size in place of their own.
+PRESETS = {"fast": (DEFAULT_MODEL, 140), "accurate": ("hf://facebook/dinov2-base", None)}
+PRECISIONS = ("auto", "float32", "bfloat16")
+OF_FEATURES = ("model", "pooling", "head", "precision")  # The settings that decide them.
+CLASSIFIER_FORMAT = 2
 HEADS = ("auto", "means", "logistic", "model", "alpha_tim", "tim", "bd_cspn", "laplacian_shot")
 POOLINGS = ("auto", "model")
 EXPORT_FORMATS = ("savedmodel", "litert")
@@ -17,7 +22,13 @@ _SAVED_MODEL = {"saved_model.pb", "fingerprint.pb", "variables", "assets"}
 
 
 def check(
-    model: Any, head: Any, pooling: Any, unknown: Any, max_distance: Any, reading: Any = None
+    model: Any,
+    head: Any,
+    pooling: Any,
+    unknown: Any,
+    max_distance: Any,
+    reading: Any = None,
+    precision: Any = "auto",
 ) -> None:
     if not isinstance(model, str | os.PathLike | Part) or not model:
         raise BadSetting(
@@ -28,6 +39,7 @@ def check(
     if not isinstance(reading, Reading | None):
         raise BadSetting(f"`reading` is {reading!r}. Give a `scone_tf.data.Reading`.")
     check_choice("pooling", pooling, POOLINGS)
+    check_choice("precision", precision, PRECISIONS)
     check_choice("unknown", unknown, (False, True))
     if max_distance is not None:
         check_number("max_distance", max_distance, 0, 2)

@@ -15,6 +15,7 @@ from scone_tf.core.errors import InputError
 from scone_tf.data.intake import UnreadableImage
 from scone_tf.inference import inputs
 from scone_tf.inference.cache import Cache
+from scone_tf.inference.examples import Example
 from scone_tf.inference.extraction import Extractor, fingerprints_of
 from scone_tf.inference.features import Featurizer
 from scone_tf.inference.pixels import PixelReader
@@ -22,15 +23,6 @@ from scone_tf.layers.context import EncoderState
 from scone_tf.learners.episodic import Adapted, AdaptsTo
 from scone_tf.system import console
 from scone_tf.system.console import log
-
-
-class Example(NamedTuple):
-    """An example's class, its file if it had one, a hash of its content, and who labelled it."""
-
-    name: Any
-    path: str | None = None
-    digest: str | None = None
-    by_person: bool = True
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,12 +3,14 @@
 import collections
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from scone_tf.inference.held_out import HeldOut
 from scone_tf.system import console
+
+if TYPE_CHECKING:
+    from scone_tf.inference.held_out import HeldOut
 
 LEAST_FOR_CALIBRATION = 10
 _POOR_ACCURACY = 80
@@ -91,6 +93,15 @@ class Report:
         return "\n".join(lines)
 
 
+def from_description(description: dict[str, Any]) -> Report:
+    """The report of a saved classifier."""
+    fields: dict[str, Any] = {
+        name: [*map(tuple, value)] if isinstance(value, list) else value
+        for name, value in description["report"].items()
+    }
+    return Report(**fields)
+
+
 def _wilson_interval(share: float, count: int) -> tuple[float, float]:
     """Unlike the normal interval, it stays wide when a few examples are all correct."""
     extra = 1.96**2 / count
@@ -111,7 +122,7 @@ def _to_other_classes(distances: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.where(np.arange(distances.shape[1]) == labels[:, None], np.inf, distances).min(1)
 
 
-def calibration_factor(held: HeldOut, assumed_errors: float = _ASSUMED_ERRORS) -> float:
+def calibration_factor(held: "HeldOut", assumed_errors: float = _ASSUMED_ERRORS) -> float:
     """The factor on the logits that makes the held-out labels likeliest, or 1 if there are few.
 
     Without a mistake among them it would grow for ever. So a fraction of one mistake is assumed,
@@ -135,7 +146,7 @@ def calibration_factor(held: HeldOut, assumed_errors: float = _ASSUMED_ERRORS) -
 
 
 def unknown_limit(
-    held: HeldOut, distances: np.ndarray, labels: np.ndarray, share: float | None = None
+    held: "HeldOut", distances: np.ndarray, labels: np.ndarray, share: float | None = None
 ) -> float:
     """A distance between those of known images and of strangers.
 
@@ -150,7 +161,7 @@ def unknown_limit(
     return known + (share or _UNKNOWN_LIMIT_POSITION) * max(strangers - known, 0)
 
 
-def report(classes: Sequence[Any], labels: np.ndarray, held: HeldOut, limit: float) -> Report:
+def report(classes: Sequence[Any], labels: np.ndarray, held: "HeldOut", limit: float) -> Report:
     guesses, tested = held.logits.argmax(1), len(held.labels)
     right = guesses == held.labels
     mistakes = np.sort([held.labels[~right], guesses[~right]], axis=0)

@@ -12,7 +12,16 @@ import tensorflow as tf
 
 from scone_tf.core.errors import InputError
 from scone_tf.data.intake import UnreadableImage
-from scone_tf.inference import bulk, classifier, defaults, embedding, fitted, given, held_out
+from scone_tf.inference import (
+    bulk,
+    classifier,
+    defaults,
+    embedding,
+    fitted,
+    given,
+    held_out,
+    settings,
+)
 from scone_tf.inference.cache import Cache
 from scone_tf.inference.decision import Decision
 from scone_tf.inference.support import Example, Support
@@ -34,7 +43,8 @@ class Model:
         labels: given.Given | None,
     ) -> None:
         self.parameters = parameters
-        learner = defaults.open_model(*(parameters[x] for x in ("model", "pooling", "head")))
+        featurizer = defaults.open_featurizer(*(parameters[x] for x in settings.OF_FEATURES))
+        learner = featurizer.learner
         self._head = defaults.choose_head(learner, parameters["head"])
         if learner.adapts_to is AdaptsTo.LABELS:
             raise InputError(
@@ -48,7 +58,7 @@ class Model:
             )
         examples = (labels.paths, labels.names) if labels else ((), ())
         self.extractor = embedding.open_extractor(
-            learner, parameters["reading"], cache, paths, *examples
+            featurizer, parameters["reading"], cache, paths, *examples
         )
         self.feature_size = learner.feature_size
         self._validator = held_out.CrossValidator(self._head, self.feature_size)
