@@ -55,6 +55,7 @@ setup(
         "tensorboard>=2.22,<3",
         "tensorflow>=2.22,<2.23",
         "tensorflow-datasets>=4.9.10,<5",
+        "threadpoolctl>=3.8,<4",
         "tifffile>=2026.3.3",
         "tqdm>=4.70,<5",
         "waitress>=3.0.2,<4",
