@@ -23,6 +23,7 @@ def define_flags(values: flags.FlagValues) -> None:
     own: dict[str, Any] = {"flag_values": values}
     flags.DEFINE_string("query", None, "An image, or a folder of images at any depth.", **own)
     command.define_flags(values)
+    command.define_tuning_flags(values)
     flags.DEFINE_string(
         "output", None, "A .csv or .jsonl file. The default is standard output.", **own
     )

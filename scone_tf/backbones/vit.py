@@ -87,6 +87,8 @@ class _Block(Module):
 class ViT(Backbone):
     """A vision transformer up to its normalised class token. The defaults are DINOv2-small's.
 
+        learner.attach(ViT(width=192, depth=6, heads=3, hidden=768), Preprocessing(112))
+
     Args:
         width: Channels of a token.
         depth: The number of blocks.
@@ -155,25 +157,48 @@ class ViT(Backbone):
         return self.width * max(len(self.views), 1)
 
     def call(self, images: Tensor, *, context: Context) -> Tensor:
-        if self.views:
-            return self._views(images, context)
-        if not self.patch_weight:
-            return self.outputs(images, context, class_only=True)[:, 0]
-        tokens = self.outputs(images, context)
-        return pooling.pool(tokens[:, 0], tokens[:, 1 + self.registers :], self.patch_weight)
+        return self._upper(self._embed(images), context, 0, images.dtype.name)
 
     def outputs(self, images: Tensor, context: Context, class_only: bool = False) -> Tensor:
         """The last layer's normalised tokens, float32 [count, tokens, width]."""
-        x = self._embed(images)
-        for block in self.blocks:
+        return self._last_tokens(self._embed(images), context, 0, images.dtype.name, class_only)
+
+    def _lower(self, images: Tensor, context: Context, blocks: int) -> Tensor:
+        """float32 [count, rows, width]: the tokens after so many blocks, then the views so far."""
+        x, found = self._with_views(self._embed(images), context, range(blocks), images.dtype.name)
+        return tf.concat([x, *(found[view][:, None] for view in self._views_up_to(blocks))], 1)
+
+    def _upper(self, rows: Tensor, context: Context, start: int, compute: str) -> Tensor:
+        """The features, from what `_lower` gives after `start` blocks."""
+        if not self.views:
+            tokens = self._last_tokens(rows, context, start, compute, not self.patch_weight)
+            if not self.patch_weight:
+                return tokens[:, 0]
+            return pooling.pool(tokens[:, 0], tokens[:, 1 + self.registers :], self.patch_weight)
+        early = self._views_up_to(start)
+        count = rows.shape[1] - len(early)
+        _, found = self._with_views(rows[:, :count], context, range(start, self.depth), compute)
+        found |= {view: rows[:, count + row] for row, view in enumerate(early)}
+        return tf.concat([found[view] for view in pooling.parse(self.views, self.depth)], 1)
+
+    def _views_up_to(self, number: int) -> list[tuple[str, int]]:
+        return [view for view in pooling.parse(self.views, self.depth) if view[1] <= number]
+
+    def _last_tokens(
+        self, x: Tensor, context: Context, start: int, compute: str, class_only: bool
+    ) -> Tensor:
+        for block in self.blocks[start:]:
             kept = 1 if class_only and block is self.blocks[-1] else x.shape[1]
-            x = block(x, context=context, kept=kept, compute=images.dtype.name)
+            x = block(x, context=context, kept=kept, compute=compute)
         return self.norm(x, context=context)
 
-    def _views(self, images: Tensor, context: Context) -> Tensor:
-        wanted, found, x = pooling.parse(self.views, self.depth), {}, self._embed(images)
-        for number, block in enumerate(self.blocks, 1):
-            x = block(x, context=context, kept=x.shape[1], compute=images.dtype.name)
+    def _with_views(
+        self, x: Tensor, context: Context, positions: range, compute: str
+    ) -> tuple[Tensor, dict[tuple[str, int], Tensor]]:
+        """The tokens after the blocks at `positions`, and the views of those blocks."""
+        wanted, found = pooling.parse(self.views, self.depth), {}
+        for number in (position + 1 for position in positions):
+            x = self.blocks[number - 1](x, context=context, kept=x.shape[1], compute=compute)
             if not (kinds := [kind for kind, at in wanted if at == number]):
                 continue
             tokens = standardised(x, self.epsilon)
@@ -183,7 +208,7 @@ class ViT(Backbone):
                 final = kind == "class" or (number == self.depth and kind != "spread")
                 own = tokens * gamma + beta if final else tokens
                 found[kind, number] = pooling.view(kind, own[:, 0], own[:, 1 + self.registers :])
-        return tf.concat([found[view] for view in wanted], 1)
+        return x, found
 
     def _embed(self, images: Tensor) -> Tensor:
         """float32 [count, tokens, width]: the class token, the registers, then the patches."""

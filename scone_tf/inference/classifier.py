@@ -28,12 +28,15 @@ from scone_tf.inference import (
     pixels,
     settings,
     support,
+    tuners,
+    tuning,
 )
 from scone_tf.inference.extraction import Extractor
 from scone_tf.inference.features import Featurizer
 from scone_tf.inference.labelling import Job
 from scone_tf.inference.prediction import UNKNOWN, Prediction, decided
 from scone_tf.inference.trust import Report
+from scone_tf.learners.tuning import TuningLearner
 from scone_tf.system import files
 
 
@@ -63,6 +66,10 @@ class FewShotClassifier:
         cache: A folder in which to keep the features of files, so that none is embedded twice.
         precision: 'float32', or 'bfloat16', which is faster on the CPUs that have it. 'auto' takes
             that for the default head on such a CPU. A saved classifier keeps its precision.
+        tune: Also tune the model on the examples, and keep that if held-out examples favour it.
+            True takes the method that suits the model. The names are 'dipa', 'tsa', 'url',
+            'ln_tune' and 'pmf'.
+        tune_minutes: The time for that. With too little, it takes fewer steps or refuses.
     """
 
     def __init__(
@@ -76,10 +83,13 @@ class FewShotClassifier:
         reading: Reading | None = None,
         cache: Any = None,
         precision: str = "auto",
+        tune: bool | str = False,
+        tune_minutes: float = settings.TUNE_MINUTES,
     ) -> None:
         self.model, self.head, self.pooling = model, head, pooling
         self.unknown, self.max_distance, self.reading = unknown, max_distance, reading
         self.cache, self.precision = cache, precision
+        self.tune, self.tune_minutes = tune, tune_minutes
         self._fitted: fitted.Fitted | None = None
         self._opened: dict[tuple | None, Featurizer] = {}
 
@@ -151,6 +161,7 @@ class FewShotClassifier:
 
     @classmethod
     def load(cls, path: str | os.PathLike) -> Self:
+        """Opens a file that `save` wrote. It runs no code from the file."""
         path = Path(path).expanduser()
         state, stored = classifier_file.read(path)
         with files.fields_of(path):
@@ -173,6 +184,7 @@ class FewShotClassifier:
         (exporter.write_litert if is_litert else exporter.write_saved_model)(path)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's arguments by name, as scikit-learn expects them."""
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
 
     def set_params(self, **parameters: Any) -> Self:
@@ -247,7 +259,7 @@ class FewShotClassifier:
             learner = featurizer.learner
             reading = pixels.settled(self.reading, sources, learner.origin)
             reader = pixels.PixelReader(learner.preprocessing, reading)
-            head = defaults.choose_head(learner, self.head)
+            head = learner.head if self.tune else defaults.choose_head(learner, self.head)
         new = support.offer(reader, sources, names, store, lenient, by_person)
         kept = old.support if old else None
         if kept and replace:
@@ -268,6 +280,13 @@ class FewShotClassifier:
         if way < 2:
             raise InputError("That would leave fewer than two classes. Keep examples of two.")
         fitted.check_way(featurizer, head, way)
+        if self.tune and isinstance(featurizer.learner, TuningLearner):
+            tuners.check_memory(
+                featurizer.learner, len(new.examples) + (len(kept.examples) if kept else 0)
+            )
+            read = support.with_pixels(reader, kept, new)
+            self._fitted = tuning.fit(featurizer, reader, *read, self.tune_minutes)
+            return self
         examples = support.extended(featurizer, reader, cache.opened(self.cache), kept, new)
         self._fitted = fitted.fit(featurizer, reader, examples, head)
         return self
@@ -277,13 +296,13 @@ class FewShotClassifier:
         if isinstance(self.model, Part):
             return None
         features = defaults.features_wanted(self.pooling, self.head)
-        return os.fspath(self.model), features, self.precision
+        return os.fspath(self.model), features, self.precision, self.tune and (self.tune, self.head)
 
     def _featurizer(self) -> Featurizer:
         key = self._model_key()
         if key is None or key not in self._opened:
             featurizer = defaults.open_featurizer(
-                self.model, self.pooling, self.head, self.precision
+                self.model, self.pooling, self.head, self.precision, self.tune
             )
             self._opened.clear()
             self._opened[key] = featurizer

@@ -26,6 +26,7 @@ _HELP = {
     "model": "fast, accurate, public weights, a run folder or a model file.",
     "precision": "bfloat16 is faster on the CPUs that have it. auto takes it there, for the "
     "default head.",
+    "tune": "Also tune the model on the examples, and keep that if held-out examples favour it.",
     "classifier": "A file from `predict --save`. --support then adds or corrects examples.",
     "cache": "Keep each file's features, so that none is embedded twice. --nocache does not.",
 }
@@ -53,9 +54,16 @@ def define_flags(values: flags.FlagValues, *, unknown: bool = True, saved: bool 
     reading.define_flags(values)
     flags.DEFINE_bool("cache", True, _HELP["cache"], **own)
     flags.DEFINE_string(
-        "cache_dir", None, "The cache's folder. The default is the user's cache folder.", **own
+        "cache_dir", None, "The cache's folder. The default is in the user's own.", **own
     )
     flags.DEFINE_float("cache_gb", cache.DEFAULT_GIGABYTES, "The cache's greatest size.", **own)
+
+
+def define_tuning_flags(values: flags.FlagValues) -> None:
+    own: dict[str, Any] = {"flag_values": values}
+    flags.DEFINE_bool("tune", False, _HELP["tune"], **own)
+    flags.DEFINE_enum("tuner", None, settings.TUNERS, "Implies --tune, with this method.", **own)
+    flags.DEFINE_float("tune_minutes", settings.TUNE_MINUTES, "The time for --tune.", **own)
 
 
 def path_of(text: str | None) -> Path | None:
@@ -67,6 +75,8 @@ def parameters(values: flags.FlagValues) -> dict[str, Any]:
     found = {name: values[name].value for name in settings.OF_FEATURES}
     found["unknown"] = "unknown" in values and values.unknown
     found["max_distance"] = values.max_distance if "max_distance" in values else None
+    if "tune" in values:
+        found |= {"tune": values.tuner or values.tune, "tune_minutes": values.tune_minutes}
     return found | {"reading": reading.from_flags(values)}
 
 
@@ -78,12 +88,15 @@ def cache_of(values: flags.FlagValues) -> cache.Cache | None:
 def check_flags(values: flags.FlagValues, *, needs_examples: bool = True) -> None:
     settings.check(**parameters(values))
     check_number("cache_gb", values.cache_gb, 0.001)
+    if "tune" in values and values["tune_minutes"].present and not (values.tune or values.tuner):
+        raise InputError("--tune_minutes is the time for --tune. Add --tune.")
     if "classifier" not in values or not values.classifier:
         if needs_examples:
             cli.require(values, "support")
         return
-    if stated := [name for name in settings.OF_FEATURES if values[name].present]:
-        raise InputError(f"--classifier already holds its {stated[0]}. Leave --{stated[0]} out.")
+    for name in (*settings.OF_FEATURES, "tune", "tuner", "tune_minutes"):
+        if name in values and values[name].present:
+            raise InputError(f"--classifier already holds its {name}. Leave --{name} out.")
     if reading.from_flags(values):
         raise InputError(
             "--classifier already holds how its images are read. Leave such flags out."

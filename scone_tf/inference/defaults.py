@@ -16,6 +16,7 @@ from scone_tf.devices.hardware import Hardware
 from scone_tf.devices.replicas import Replicas
 from scone_tf.heads.base import Head
 from scone_tf.heads.view_ridge import ViewRidgeHead
+from scone_tf.inference import tuners
 from scone_tf.inference.features import Featurizer, folds
 from scone_tf.inference.settings import PRESETS
 from scone_tf.layers import module
@@ -65,10 +66,16 @@ def _load(name: str) -> EpisodicLearner:
 
 
 def open_featurizer(
-    model: Any, pooling: str = "auto", head: Any = "auto", precision: str = "auto"
+    model: Any,
+    pooling: str = "auto",
+    head: Any = "auto",
+    precision: str = "auto",
+    tune: str | bool = False,
 ) -> Featurizer:
     """'auto' takes bfloat16 only where we have measured that it is faster and keeps the labels."""
     learner = open_model(model, pooling, head)
+    if tune:
+        learner = tuners.around(learner, choose_head(learner, head), tune)
     if precision == "auto":
         is_measured = folds(learner) and learner.backbone.width >= _LEAST_WIDTH_FOR_BFLOAT16
         fastest = Hardware().resolved_precision(Replicas(["/device:CPU:0"]))

@@ -62,9 +62,10 @@ class Featurizer:
     @functools.cached_property
     def identity(self) -> str:
         """Equal for two learners that give the same features, wherever they came from."""
-        config = self.learner.get_config()
-        described = [config[part] for part in ("learner", "backbone", "preprocessing")]
-        weights = model_store.weights_id(self.learner)
+        learner, config = self.learner, self.learner.get_config()
+        is_own = overrides(learner, "embed")  # Otherwise only the backbone and the state count.
+        weights = model_store.weights_id(learner if is_own else learner.backbone)
+        described = [is_own and config["learner"], config["backbone"], config["preprocessing"]]
         return json.dumps([weights, self.precision, *described], sort_keys=True)
 
     def adapt(self, pixels: Sequence[np.ndarray], labels: np.ndarray) -> Adapted:

@@ -45,18 +45,20 @@ def fit(
     support: Support,
     head: Head,
     validator: held_out.CrossValidator | None = None,
+    held: held_out.HeldOut | None = None,
 ) -> Fitted:
-    """A caller that fits often gives a `validator`, which spares tracing the head each time."""
+    """Fits the head, and judges it on held-out examples unless `held` has such results.
+
+    A caller that fits often gives a `validator`, which spares tracing the head each time.
+    """
     (classes, labels), features = numbered(support.names), support.features
     tuned = support.adapted.head if head is featurizer.learner.head else None
     decision = Decision.fit(head, tf.constant(features), tf.constant(labels), tuned)
     decision.check_transductive(features)
-    if featurizer.learner.adapts_to is AdaptsTo.LABELS:
+    if held is None and featurizer.learner.adapts_to is AdaptsTo.LABELS:
         held = held_out.by_adapting(featurizer, head, support.pixels, labels)
-    elif validator:
-        held = validator(features, labels)
-    else:
-        held = held_out.by_refitting(head, features, labels)
+    elif held is None:
+        held = (validator or held_out.CrossValidator(head, features.shape[1]))(features, labels)
     # Features that have seen their labels lie too far from the other classes.
     if featurizer.learner.adapts_to is AdaptsTo.LABELS and len(held.labels):
         limit = trust.unknown_limit(held, held.all_distances, held.labels)

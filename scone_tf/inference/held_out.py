@@ -49,6 +49,12 @@ class HeldOut:
         """To the nearest mean, float32 [count]."""
         return self.all_distances.min(1)
 
+    def of(self, some: np.ndarray) -> "HeldOut":
+        """The results that a mask, bool [count], selects."""
+        columns = self.positions, self.labels, self.logits, self.all_distances
+        positions, labels, logits, distances = (column[some] for column in columns)
+        return HeldOut(positions, labels, logits, distances, self.rounds)
+
 
 class CrossValidator:
     """Refits only the head. It traces that once, for supports of any size."""
@@ -65,7 +71,7 @@ class CrossValidator:
         slow = isinstance(self._head, LogisticHead | ViewRidgeHead)
         most, count = _ONE_AT_A_TIME_IF_SLOW if slow else _ONE_AT_A_TIME, len(_testable(labels))
         rounds = max(most**2 // max(count, 1), _LEAST_ROUNDS)
-        return _leave_out(
+        return leave_out(
             labels,
             _few_rounds(self._head, labels) if self._head.transductive else rounds,
             lambda kept, out: self.judge(features[kept], labels[kept], features[out]),
@@ -88,7 +94,7 @@ def by_adapting(
         decision = Decision.fit(head, tf.constant(features[kept]), tf.constant(labels[kept]), tuned)
         return decision.logits_and_distances(features[out])
 
-    return _leave_out(labels, _few_rounds(head, labels), judge)
+    return leave_out(labels, _few_rounds(head, labels), judge)
 
 
 def affordable(positions: np.ndarray, way: int) -> np.ndarray:
@@ -110,7 +116,7 @@ def _few_rounds(head: Head, labels: np.ndarray) -> int:
     return int(shots[shots > 1].min(initial=_FEW_ROUNDS))
 
 
-def _leave_out(labels: np.ndarray, rounds: int, judge: Judge) -> HeldOut:
+def leave_out(labels: np.ndarray, rounds: int, judge: Judge) -> HeldOut:
     order = _testable(labels)
     rounds = min(rounds, len(order))
     logits, distances = np.zeros((2, len(order), labels.max() + 1), np.float32)

@@ -98,6 +98,10 @@ def load(path: Path) -> Classifier | None:
         return None
 
 
+def _head(description: dict[str, Any]) -> dict[str, Any]:
+    return description["head"] or description["model"]["learner"]["head"]
+
+
 def _is_default(description: dict[str, Any]) -> bool:
     model = description["model"]
     resizing = [model["preprocessing"][x] for x in ("resize", "interpolation", "crop_rounding")]
@@ -105,7 +109,7 @@ def _is_default(description: dict[str, Any]) -> bool:
         model["learner"]["kind"] in ("MetricLearner", "Dipa")
         and model["backbone"]["kind"] == "ViT"
         and folded_vit.applies(model["backbone"])
-        and description["head"]["kind"] == "ViewRidgeHead"
+        and _head(description)["kind"] == "ViewRidgeHead"
         and resizing == ["shorter_side", "bicubic", "down"]
         and not description["reading"]["framing"]
     )
@@ -128,5 +132,5 @@ def _of(arrays: dict[str, np.ndarray], description: dict[str, Any]) -> Classifie
         stored["model"] or model["origin"]["name"], stored["unknown"], stored["max_distance"],
         report, examples.from_description(description),
         _PillowReader(preprocessing, Reading.from_json(description["reading"])), network, arrays,
-        description["head"]["views"], float(description["factor"]),
+        _head(description)["views"], float(description["factor"]),
     )  # fmt: skip

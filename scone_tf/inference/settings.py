@@ -12,6 +12,8 @@ from scone_tf.system import files
 DEFAULT_MODEL = "hf://facebook/dinov2-small"
 # What each name stands for: public weights, and an image size in place of their own.
 PRESETS = {"fast": (DEFAULT_MODEL, 140), "accurate": ("hf://facebook/dinov2-base", None)}
+TUNERS = ("dipa", "tsa", "url", "ln_tune", "pmf")
+TUNE_MINUTES = 5.0
 PRECISIONS = ("auto", "float32", "bfloat16")
 OF_FEATURES = ("model", "pooling", "head", "precision")  # The settings that decide them.
 CLASSIFIER_FORMAT = 2
@@ -29,6 +31,8 @@ def check(
     max_distance: Any,
     reading: Any = None,
     precision: Any = "auto",
+    tune: Any = False,
+    tune_minutes: Any = TUNE_MINUTES,
 ) -> None:
     if not isinstance(model, str | os.PathLike | Part) or not model:
         raise BadSetting(
@@ -40,6 +44,8 @@ def check(
         raise BadSetting(f"`reading` is {reading!r}. Give a `scone_tf.data.Reading`.")
     check_choice("pooling", pooling, POOLINGS)
     check_choice("precision", precision, PRECISIONS)
+    check_choice("tune", tune, (False, True, *TUNERS))
+    check_number("tune_minutes", tune_minutes, 1e-6)
     check_choice("unknown", unknown, (False, True))
     if max_distance is not None:
         check_number("max_distance", max_distance, 0, 2)

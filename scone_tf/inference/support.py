@@ -135,13 +135,21 @@ def extended(
             examples, rows = old.examples + examples, [*old.features, *rows]
         return Support(examples, np.stack(rows), adapted, [])
 
-    examples, added = _readable(new, reader.each(new.sources, ahead=16), "Reading")
-    examples, pixels = (old.examples + examples, old.pixels + added) if old else (examples, added)
+    examples, pixels = with_pixels(reader, old, new)
     adapted = featurizer.adapt(pixels, numbered([example.name for example in examples])[1])
     if old and _are_equal(adapted.encoder, old.encoder):
+        added = pixels[len(old.pixels) :]
         rows = [*featurizer.embed_examples(added, adapted.encoder)] if added else []
         return Support(examples, np.stack([*old.features, *rows]), adapted, pixels)
     return Support(examples, featurizer.embed_examples(pixels, adapted.encoder), adapted, pixels)
+
+
+def with_pixels(
+    reader: PixelReader, old: Support | None, new: Offered
+) -> tuple[list[Example], list[np.ndarray]]:
+    """The earlier examples and the readable new ones, and the pixels of each."""
+    examples, added = _readable(new, reader.each(new.sources, ahead=16), "Reading")
+    return (old.examples + examples, old.pixels + added) if old else (examples, added)
 
 
 def _readable(

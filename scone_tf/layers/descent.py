@@ -78,14 +78,18 @@ def step(
     return after
 
 
-def repeat(one_step: Callable[[Progress], Progress], start: Values, steps: Tensor) -> Values:
-    """The values after so many steps. No gradient passes through them to the start."""
+def begin(start: Values) -> Progress:
     start = tf.nest.map_structure(tf.stop_gradient, start)
     zeros = tf.nest.map_structure(tf.zeros_like, start)
+    return Progress(tf.constant(0), start, zeros, zeros)
+
+
+def repeat(one_step: Callable[[Progress], Progress], start: Values, steps: Tensor) -> Values:
+    """The values after so many steps. No gradient passes through them to the start."""
     (end,) = tf.while_loop(
         lambda progress: progress.taken < steps,
         lambda progress: (one_step(progress),),
-        (Progress(tf.constant(0), start, zeros, zeros),),
+        (begin(start),),
         parallel_iterations=1,
     )
     return tf.nest.map_structure(tf.stop_gradient, end.values)

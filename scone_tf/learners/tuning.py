@@ -1,9 +1,10 @@
 """The base of the methods that tune the encoder on each support set, and then forget it."""
 
 import dataclasses
+import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -167,3 +168,26 @@ class TuningLearner(EpisodicLearner):
             self._rule,
             self._rates(progress.values),
         )
+
+
+# The functions below are for a caller that takes the steps itself.
+
+
+def untuned(learner: TuningLearner, images: Tensor, labels: Tensor) -> EncoderState:
+    encoder, _ = EpisodicLearner.adapt_encoder(learner, images, labels)
+    return tf.nest.map_structure(tf.convert_to_tensor, encoder)
+
+
+def support_for(
+    learner: TuningLearner, encoder: EncoderState, images: Tensor, labels: Tensor
+) -> Support:
+    """A part of its `inputs` and `labels` is a support too."""
+    return Support(encoder, learner._inputs(encoder, tf.constant(images)), tf.constant(labels))
+
+
+def each_step(learner: TuningLearner, support: Support) -> Iterator[Callable[[], EncoderState]]:
+    """Takes a step for each item, without end. Calling the item gives the state after it."""
+    progress = descent.begin(learner._start(support))
+    while True:
+        progress = learner._traced_step(progress, support)
+        yield functools.partial(learner._tuned, support.encoder, progress.values)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from scone_tf.backbones.base import Backbone
 from scone_tf.backbones.keras_source import load_keras_file
 from scone_tf.core.errors import InputError
 from scone_tf.layers import module
@@ -13,11 +14,11 @@ from scone_tf.storage import pretrained, run_dir
 from scone_tf.system import files, tensor_file
 
 
-def arrays(learner: EpisodicLearner) -> dict[str, np.ndarray]:
+def arrays(learner: EpisodicLearner | Backbone) -> dict[str, np.ndarray]:
     return module.snapshot(module.named_weights(learner))
 
 
-def weights_id(learner: EpisodicLearner) -> str:
+def weights_id(learner: EpisodicLearner | Backbone) -> str:
     return tensor_file.digest(arrays(learner))
 
 

@@ -40,7 +40,7 @@ def rewritten(path, kind, arrays, description):
 def test_a_classifier_that_loads_gives_its_own_classes(saved, tmp_path):
     (arrays, description), path = saved, tmp_path / "classifier"
     changed = [(arrays, each) for each in spoilt_values(description, 1)]
-    for name in ("features", "means", "pixels", "state:0", "condition:0", "conv1/kernel"):
+    for name in ("features", "means", "pixels", "state:0", "gamma:conv1.norm", "conv1/kernel"):
         odd = (arrays[name][:-1], arrays[name][..., :-1], arrays[name][:0], np.zeros((), int))
         changed += [(arrays | {name: array}, description) for array in odd]
     versions = [rewritten(path, "classifier", *each) for each in changed]
