@@ -43,12 +43,14 @@ class Download:
         gives: The path that it adds to --data_root.
         sha256: Where one is published. Otherwise the archive's own checksums have to do.
         unless: Other paths, each of which shows that the user has this part already.
+        advice: What to do if the host refuses, in place of trying again later.
     """
 
     url: str
     gives: str
     sha256: str | None = None
     unless: tuple[str, ...] = ()
+    advice: str | None = None
 
     @property
     def name(self) -> str:
@@ -75,7 +77,7 @@ def provide(root: Path, downloads: Sequence[Download]) -> None:
                 _unpack(by_hand, root, download.gives)
             else:
                 if not path.exists():
-                    fetch(download.url, path, download.sha256)
+                    fetch(download.url, path, download.sha256, download.advice)
                 try:
                     _unpack(path, root, download.gives)
                 except InputError:
@@ -85,7 +87,7 @@ def provide(root: Path, downloads: Sequence[Download]) -> None:
     shutil.rmtree(root / _FOLDER)
 
 
-def fetch(url: str, path: Path, sha256: str | None) -> None:
+def fetch(url: str, path: Path, sha256: str | None, advice: str | None = None) -> None:
     """Downloads to `path`, which appears only once it is whole and checked."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
@@ -99,6 +101,8 @@ def fetch(url: str, path: Path, sha256: str | None) -> None:
             if _size(partial) > furthest:
                 pauses, furthest = iter(_PAUSES_SECONDS), _size(partial)
             refused = isinstance(error, urllib.error.HTTPError) and error.code < 500
+            if refused and advice:
+                remedy = f"{advice} Save it as {_by_hand(path)}, and run the same command again."
             if refused or (pause := next(pauses, None)) is None:
                 raise InputError(f"Cannot download {url}: {error}. {remedy}") from None
             log.info("The download of %s broke off (%s); trying again.", path.name, error)

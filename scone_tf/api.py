@@ -50,6 +50,7 @@ def train_model(
     init_from: Location | None = None,
     seed: int | None = None,
     profile_steps: int = 0,
+    dry_run: bool = False,
 ) -> list[Row]:
     """Runs or resumes a recipe, as `scone train` does, and returns the rows of its test.
 
@@ -64,6 +65,8 @@ def train_model(
         init_from: A run or a model that replaces pre-training.
         seed: The random seed for the weights and the episodes. The default is 0.
         profile_steps: How many steps of each stage to profile for TensorBoard.
+        dry_run: Only check the run and time a few steps. Then a row is a line of its plan, with a
+            `title` and its `steps`, `images` and `seconds`.
     """
     names = [os.fspath(name) for name in _listed(gin_config)]
     if not names:
@@ -71,7 +74,7 @@ def train_model(
     runtime.start_tensorflow()
     from scone_tf import config
     from scone_tf.devices.replicas import process_replicas
-    from scone_tf.training.run import run
+    from scone_tf.training import run
 
     replicas = process_replicas()
     sources = {"train": train_sources, "valid": valid_sources, "test": test_sources}
@@ -85,7 +88,10 @@ def train_model(
     configured = config.load(names, _listed(bindings), overrides)
     folder = Path(run_dir or Path("runs") / Path(names[0]).stem).expanduser()
     with replicas.explaining_failures(), runtime.writing_to(folder):
-        return run(configured, folder, _records(records_root), replicas, profile_steps)
+        if dry_run:
+            work = run.dry_run(configured, folder, _records(records_root), replicas)
+            return [line.as_row() for line in work]
+        return run.run(configured, folder, _records(records_root), replicas, profile_steps)
 
 
 def evaluate_model(

@@ -10,13 +10,19 @@ from ..inputs import Files
 from ..plan import Options, Plan, assign
 
 _ADDRESS = "https://labs.gbif.org/fgvcx/2018"
+_ADVICE = (
+    "Fungi's host has refused downloads since December 2024, and we know of no official mirror. "
+    "Its organisers are at https://github.com/visipedia/fgvcx_fungi_comp, and users discuss copies "
+    "at https://github.com/google-research/meta-dataset/issues/121. `train` can run without Fungi. "
+    "To convert it, you need your own copy of this archive."
+)
 _ANNOTATIONS = ("train.json", "val.json")
 
 
 def downloads(source: str) -> list[Download]:
     return [
-        Download(f"{_ADDRESS}/train_val_annotations.tgz", "val.json"),
-        Download(f"{_ADDRESS}/fungi_train_val.tgz", "images"),
+        Download(f"{_ADDRESS}/train_val_annotations.tgz", "val.json", advice=_ADVICE),
+        Download(f"{_ADDRESS}/fungi_train_val.tgz", "images", advice=_ADVICE),
     ]
 
 

@@ -18,7 +18,7 @@ from ..inputs import Files, Slices
 from ..plan import Images, Options, Plan, assign
 from ..wordnet import WordNet
 
-_WORDNET_ADDRESS = "http://www.image-net.org/archive/"
+_WORDNET_ADDRESS = "https://www.image-net.org/data/"
 _ARCHIVE = "ILSVRC2012_img_train"
 _CLASS = re.compile(r"(n\d{8})(\.tar)?")
 

@@ -1,6 +1,6 @@
 """What every feature extractor offers."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import keras
 import numpy as np
@@ -45,6 +45,13 @@ class Backbone(module.Module):
 
     def call(self, images: Tensor, *, context: Context) -> Tensor:
         raise NotImplementedError
+
+    def segments(self) -> list[Callable[..., Tensor]]:
+        """Functions like `call` that give its result in turn, or none if it cannot be divided.
+
+        They let a large support set train in less memory. The first has exactly one batch norm.
+        """
+        return []
 
     def films(self) -> list[Film]:
         return [layer for layer in module.sublayers(self) if isinstance(layer, Film)]

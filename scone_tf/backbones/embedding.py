@@ -1,12 +1,13 @@
 """Runs a backbone on any number of images, in bounded memory and a few fixed shapes."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
-from typing import Any
 
 import keras
 import tensorflow as tf
 
+from scone_tf.backbones import recomputing
 from scone_tf.backbones.base import Backbone
 from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import InputError, suggestion
@@ -27,8 +28,10 @@ class Execution:
         taped_images: Most images whose activations are kept for the backward pass; the rest are
             computed again, a chunk at a time. None keeps all.
         pad: Pad each pass to a multiple of `chunk_size`, so that few shapes get compiled and tuned.
-        xla: Compile the backbone.
+        xla: Compile the backbone, and in training as much of the step as has fixed shapes.
         for_cpu: Convolve by the routes that are faster on a CPU, such as Winograd's.
+        by_segments: Where images are normalised together, keep only the inputs of the backbone's
+            segments for the backward pass. It takes effect only with `taped_images`.
     """
 
     precision: str = "float32"
@@ -37,6 +40,7 @@ class Execution:
     pad: bool = False
     xla: bool = False
     for_cpu: bool = False
+    by_segments: bool = False
 
 
 class Embedder:
@@ -49,9 +53,7 @@ class Embedder:
             execution = dataclasses.replace(execution, precision="float32")
         self._backbone, self._preprocessing, self.execution = backbone, preprocessing, execution
         self.feature_size = backbone.feature_size(preprocessing.image_size)
-        self._pass: Callable[..., tuple[Tensor, Moments]] = self._plain_pass
-        if execution.xla:
-            self._pass = tf.function(self._plain_pass, jit_compile=True, autograph=False)
+        self._compiled_pass = tf.function(self._plain_pass, jit_compile=True, autograph=False)
 
     def __call__(
         self, state: EncoderState, images: Tensor, training: bool = False, taped: Tensor = 0
@@ -75,7 +77,24 @@ class Embedder:
         size = self.execution.chunk_size
         kept = tf.maximum((self.execution.taped_images - taped) // size, 1) * size
         first = self._at_once(state, frozen, images[:kept], True)
-        return tf.concat([first, self._recomputed(state, frozen, images[kept:])], 0), state.moments
+        rest = recomputing.recomputed_in_chunks(
+            lambda state, chunk: self._at_once(state, frozen, chunk, False),
+            lambda state, chunk: self._at_once(state, frozen, chunk, True),
+            state, images[kept:], size, tf.TensorSpec([self.feature_size]),
+        )  # fmt: skip
+        return tf.concat([first, rest], 0), state.moments
+
+    def padded(self, images: Tensor) -> Tensor:
+        """Adds zeros to [count, ...] up to a multiple of the chunk size, if the execution pads."""
+        if not self.execution.pad:
+            return images
+        extra = -tf.shape(images)[0] % self.execution.chunk_size
+        padded = tf.pad(images, [[0, extra], [0, 0], [0, 0], [0, 0]])
+        return tf.ensure_shape(padded, [None, *images.shape[1:]])
+
+    def masked(self, state: EncoderState, images: Tensor, mask: Tensor) -> tuple[Tensor, Moments]:
+        """One training pass on padded images. `mask` is float32 [count], and 0 for padding."""
+        return self._pass(*self._with_weights(state), self._checked(images), mask, True)
 
     def activations_per_image(self) -> int:
         """Counts the outputs of one image's convolutions and matrix products, without running."""
@@ -119,15 +138,36 @@ class Embedder:
         state = EncoderState(dict(state.films), dict(state.moments), learned)
         return tf.nest.map_structure(tf.convert_to_tensor, (state, frozen))
 
+    @property
+    def _pass(self) -> Callable[..., tuple[Tensor, Moments]]:
+        # Inside a compiled step, a function of its own would hide which results go unused.
+        if self.execution.xla and tf.__internal__.get_enclosing_xla_context() is None:
+            return self._compiled_pass
+        return self._plain_pass
+
     def _plain_pass(
         self,
         state: EncoderState,
         frozen: dict[str, Tensor],
-        images: Tensor,
+        x: Tensor,
         mask: Tensor | None,
         training: bool,
+        segment: int | None = None,
     ) -> tuple[Tensor, Moments]:
-        """A pure function of tensors, which is what compiling and recomputing both need."""
+        """Runs the backbone or one segment of it. Compiling and recomputing need it to be pure."""
+        if segment in (None, 0):
+            x = self._standardised(x, state)
+        values = tf.nest.map_structure(tf.stop_gradient, frozen) | state.weights
+        pairs = [(weight, values[weight.path]) for weight in self._backbone.replaceable_weights()]
+        context = Context(state, mask, training, self.execution.for_cpu)
+        with keras.StatelessScope(pairs):
+            if segment is None:
+                x = tf.cast(self._backbone(x, context=context), tf.float32)
+            else:
+                x = self._backbone.segments()[segment](x, context=context)
+        return x, context.measured
+
+    def _standardised(self, images: Tensor, state: EncoderState) -> Tensor:
         x = tf.cast(images, tf.float32)
         if not self._backbone.takes_pixels:
             mean = tf.constant(self._preprocessing.mean, tf.float32)
@@ -136,76 +176,79 @@ class Embedder:
         x = tf.stop_gradient(x)
         if INPUT in state.films:
             x = x * state.films[INPUT].gamma + state.films[INPUT].beta
-        x = tf.cast(x, DTYPES[self.execution.precision])
-        values = tf.nest.map_structure(tf.stop_gradient, frozen) | state.weights
-        pairs = [(weight, values[weight.path]) for weight in self._backbone.replaceable_weights()]
-        context = Context(state, mask, training, self.execution.for_cpu)
-        with keras.StatelessScope(pairs):
-            features = self._backbone(x, context=context)
-        return tf.cast(features, tf.float32), context.measured
+        return tf.cast(x, DTYPES[self.execution.precision])
 
-    def _padded(self, images: Tensor) -> Tensor:
+    def _with_mask(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
         if not self.execution.pad:
-            return images
-        extra = -tf.shape(images)[0] % self.execution.chunk_size
-        padded = tf.pad(images, [[0, extra], [0, 0], [0, 0], [0, 0]])
-        return tf.ensure_shape(padded, [None, *images.shape[1:]])
+            return images, None
+        padded = self.padded(images)
+        # Floats, since a GPU would send an int32 comparison to the host.
+        ones = tf.ones(tf.shape(images)[:1])
+        return padded, tf.pad(ones, [[0, tf.shape(padded)[0] - tf.shape(images)[0]]])
 
     def _together(
         self, state: EncoderState, frozen: dict[str, Tensor], images: Tensor, training: bool
     ) -> tuple[Tensor, Moments]:
-        count, padded, mask = tf.shape(images)[0], self._padded(images), None
-        if self.execution.pad:
-            mask = tf.sequence_mask(count, tf.shape(padded)[0], tf.float32)
-        features, moments = self._pass(state, frozen, padded, mask, training)
-        return features[:count], moments
+        saves_memory = training and self.execution.by_segments and self.execution.taped_images
+        is_task_norm = any(film.is_task_norm for film in state.films.values())
+        if saves_memory and self._backbone.segments() and not is_task_norm:
+            features, moments = self._by_segments(state, frozen, images)
+        else:
+            features, moments = self._pass(state, frozen, *self._with_mask(images), training)
+        return features[: tf.shape(images)[0]], moments
+
+    def _by_segments(
+        self, state: EncoderState, frozen: dict[str, Tensor], images: Tensor
+    ) -> tuple[Tensor, Moments]:
+        x, moments = self._first_segment(state, frozen, images)
+        x, mask = self._with_mask(x)
+
+        def run(segment: int, state: EncoderState, x: Tensor) -> tuple[Tensor, Moments]:
+            return self._pass(state, frozen, x, mask, True, segment)
+
+        for segment in range(1, len(self._backbone.segments())):
+            x, measured = recomputing.recomputed(functools.partial(run, segment), state, x)
+            moments |= measured
+        return tf.cast(x, tf.float32), moments
+
+    def _first_segment(
+        self, state: EncoderState, frozen: dict[str, Tensor], images: Tensor
+    ) -> tuple[Tensor, Moments]:
+        """Its maps are the largest, so it runs in chunks: for its moments, and then with them."""
+
+        def measure(state: EncoderState, chunk: Tensor) -> Tensor:
+            """The chunk's mean and variance for each of its images: [count, 2, channels]."""
+            moments = self._pass(state, frozen, *self._with_mask(chunk), True, 0)[1][name]
+            return tf.ones([tf.shape(chunk)[0], 1, 1]) * tf.stack(moments)
+
+        def apply(state: EncoderState, chunk: Tensor) -> Tensor:
+            maps, _ = self._pass(state, frozen, self.padded(chunk), None, True, 0)
+            return maps[: tf.shape(chunk)[0]]
+
+        # Only the shapes of this are used, so a graph does not run it.
+        example, measured = self._plain_pass(state, frozen, images[:1], None, False, 0)
+        ((name, (example_mean, _)),) = measured.items()
+        size, row = self.execution.chunk_size, tf.TensorSpec([2, *example_mean.shape])
+        rows = recomputing.recomputed_in_chunks(measure, measure, state, images, size, row)
+        mean = tf.reduce_mean(rows[:, 0], 0)
+        moments = {name: (mean, tf.reduce_mean(rows[:, 1] + tf.square(rows[:, 0] - mean), 0))}
+        state, row = (
+            state._replace(moments=moments),
+            tf.TensorSpec(example.shape[1:], example.dtype),
+        )
+        maps = recomputing.recomputed_in_chunks(apply, apply, state, images, size, row)
+        return maps, dict(moments)
 
     def _at_once(
         self, state: EncoderState, frozen: dict[str, Tensor], images: Tensor, training: bool
     ) -> Tensor:
-        features, _ = self._pass(state, frozen, self._padded(images), None, training)
+        features, _ = self._pass(state, frozen, self.padded(images), None, training)
         return features[: tf.shape(images)[0]]
-
-    def _each_chunk(
-        self, images: Tensor, add: Callable[[Any, slice], Any], total: Any, shapes: Any = None
-    ) -> Any:
-        size = self.execution.chunk_size
-        return tf.while_loop(
-            lambda start, _: start < tf.shape(images)[0],
-            lambda start, total: (start + size, add(total, slice(start, start + size))),
-            (tf.constant(0), total),
-            shape_invariants=None if shapes is None else (tf.TensorShape([]), shapes),
-            parallel_iterations=1,  # Overlapping chunks would undo the bound on memory.
-        )[1]
 
     def _in_chunks(self, state: EncoderState, frozen: dict[str, Tensor], images: Tensor) -> Tensor:
         if images.shape[0] == 1:  # As in a LiteRT file, which is better off without a loop.
             return self._at_once(state, frozen, images, False)
-
-        def add(done: Tensor, chunk: slice) -> Tensor:
-            return tf.concat([done, self._at_once(state, frozen, images[chunk], False)], 0)
-
-        shape = tf.TensorShape([None, self.feature_size])
-        return self._each_chunk(images, add, tf.zeros([0, self.feature_size]), shape)
-
-    def _recomputed(self, state: EncoderState, frozen: dict[str, Tensor], images: Tensor) -> Tensor:
-        """Like `_in_chunks`, with exact gradients at the price of a second forward pass."""
-
-        @tf.custom_gradient
-        def embed(*flat: Tensor) -> Any:
-            def gradient(d_features: Tensor, variables: Any = None) -> Any:
-                def add(totals: list[Tensor], chunk: slice) -> list[Tensor]:
-                    with tf.GradientTape(watch_accessed_variables=False) as tape:
-                        tape.watch(flat)
-                        watched = tf.nest.pack_sequence_as(state, flat)
-                        features = self._at_once(watched, frozen, images[chunk], True)
-                    parts = tape.gradient(features, flat, d_features[chunk], "zero")
-                    return [total + part for total, part in zip(totals, parts, strict=True)]
-
-                totals = self._each_chunk(images, add, [tf.zeros_like(x) for x in flat])
-                return (totals, [None] * len(variables)) if variables else totals
-
-            stopped = tf.nest.pack_sequence_as(state, [tf.stop_gradient(x) for x in flat])
-            return self._in_chunks(stopped, frozen, images), gradient
-
-        return embed(*tf.nest.flatten(state))
+        return recomputing.in_chunks(
+            lambda state, chunk: self._at_once(state, frozen, chunk, False),
+            state, images, self.execution.chunk_size, tf.TensorSpec([self.feature_size]),
+        )  # fmt: skip

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
@@ -100,13 +101,22 @@ class ResNet(Backbone):
 
     def call(self, images: Tensor, *, context: Context) -> Tensor:
         x = images
+        for segment in self.segments():
+            x = segment(x, context=context)
+        return x
+
+    def segments(self) -> list[Callable[..., Tensor]]:
+        return [self._pooled_stem, *self.blocks, _averaged]
+
+    def _pooled_stem(self, x: Tensor, *, context: Context) -> Tensor:
         if self.layout == "meta_dataset":
             side = 32 * math.ceil(x.shape[1] / 32) + 1
             resized = tf.compat.v1.image.resize_bilinear(x, [side, side], align_corners=True)
             x = tf.cast(resized, x.dtype)
         # ReLU commutes with max-pooling, and makes padding with zeros equal to no padding.
         x, padding = pad_equally(self.stem(x, context=context), 3, 2)
-        x = tf.nn.relu(tf.nn.max_pool2d(x, 3, 2, padding))
-        for block in self.blocks:
-            x = block(x, context=context)
-        return tf.reduce_mean(tf.cast(x, tf.float32), (1, 2))
+        return tf.nn.relu(tf.nn.max_pool2d(x, 3, 2, padding))
+
+
+def _averaged(x: Tensor, *, context: Context) -> Tensor:
+    return tf.reduce_mean(tf.cast(x, tf.float32), (1, 2))

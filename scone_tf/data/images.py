@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import tensorflow as tf
 
 from scone_tf.core.episode import Tensor
@@ -10,6 +11,7 @@ from scone_tf.core.preprocessing import Preprocessing
 # Resizes float32 [1, height, width, 3] with antialiasing: (image, new height, new width,
 # interpolation). None keeps a side as it is.
 Resampler = Callable[[Tensor, Tensor | None, Tensor | None, str], Tensor]
+_CROPPED_AT_ONCE = 8
 
 
 def dct_method(preprocessing: Preprocessing) -> str:
@@ -124,5 +126,40 @@ def crop_boxes(images: Tensor, boxes: Tensor, size: int, jitter: int) -> Tensor:
     """Cuts `Augmentation.boxes` [count, 4] out of [count, side, side, 3], keeping the dtype."""
     if jitter:
         images = tf.pad(images, [[0, 0], [jitter, jitter], [jitter, jitter], [0, 0]], "REFLECT")
-    crops = tf.image.crop_and_resize(images, boxes, tf.range(tf.shape(boxes)[0]), [size, size])
-    return to_uint8(crops) if images.dtype == tf.uint8 else crops
+
+    def crop(part: slice) -> Tensor:
+        numbers = tf.range(tf.shape(boxes)[0])[part]
+        return tf.image.crop_and_resize(images, boxes[part], numbers, [size, size])
+
+    if images.dtype != tf.uint8:
+        return crop(slice(None))
+    # A few at a time, so that the op's float32 result is rounded while it is in the CPU's cache.
+    step = _CROPPED_AT_ONCE
+    count = (tf.shape(boxes)[0] + step - 1) // step
+    _, parts = tf.while_loop(
+        lambda i, _: i < count,
+        lambda i, parts: (i + 1, parts.write(i, to_uint8(crop(slice(i * step, i * step + step))))),
+        (
+            0,
+            tf.TensorArray(tf.uint8, count, infer_shape=False, element_shape=[None, size, size, 3]),
+        ),
+        parallel_iterations=1,
+    )
+    return parts.concat()
+
+
+def cut_boxes(images: np.ndarray, boxes: np.ndarray, size: int, jitter: int) -> np.ndarray:
+    """A faster `crop_boxes` for uint8 images and boxes of `size` pixels, which need no resizing."""
+    if jitter:
+        images = np.pad(images, [(0, 0), (jitter, jitter), (jitter, jitter), (0, 0)], "reflect")
+    corners = np.rint(boxes * (images.shape[1] - 1)).astype(int).tolist()
+    crops = np.empty((len(images), size, size, 3), np.uint8)
+    for image, crop, (top, first, _, last) in zip(images, crops, corners, strict=True):
+        left = min(first, last)
+        window = image[top : top + size, left : left + size]
+        if first <= last:
+            crop[:] = window
+        else:
+            for channel in range(3):  # NumPy is slow along an axis of only three.
+                crop[:, :, channel] = window[:, ::-1, channel]
+    return crops

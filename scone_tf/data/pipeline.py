@@ -1,21 +1,26 @@
 """The tf.data pipeline: number -> records -> decoded images -> episode or batch."""
 
 import dataclasses
+import functools
+import platform
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+import scone_tf
 from scone_tf.core.episode import Batch, Episode, Tensor
 from scone_tf.core.errors import InputError
 from scone_tf.core.preprocessing import Preprocessing
-from scone_tf.data import images, sampling
+from scone_tf.data import disk_cache, images, sampling
 from scone_tf.data.augmentation import Augmentation
 from scone_tf.data.examples import encoded_images, read_examples
 from scone_tf.data.image_cache import ImageCache
 from scone_tf.data.store import ClassStore
 from scone_tf.system import runtime
+
+_ELEMENT_BYTES = 512 << 20  # The peak of reading 1,000 images at 128 px.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,11 +52,19 @@ class Reader:
     Args:
         preprocessing: How images are resized and cropped.
         cache_bytes: Memory for decoded images.
+        disk_bytes: Disk space for decoded photos, which all runs share. None is half of the free.
     """
 
-    def __init__(self, preprocessing: Preprocessing, cache_bytes: int = 0) -> None:
+    def __init__(
+        self, preprocessing: Preprocessing, cache_bytes: int = 0, disk_bytes: int | None = 0
+    ) -> None:
         self.preprocessing = preprocessing
-        self._cache = ImageCache(cache_bytes, preprocessing.resized_size)
+        side, disk = preprocessing.resized_size, None
+        if disk_bytes != 0:
+            # Another release or processor may round a pixel differently.
+            recipe = (preprocessing, scone_tf.__version__, tf.__version__, platform.machine())
+            disk = disk_cache.DiskCache(disk_cache.default_folder(), disk_bytes, side, repr(recipe))
+        self._cache = ImageCache(cache_bytes, side, disk)
         # Traced once, so that the many short datasets of evaluation are cheap to build.
         self._decode = tf.function(
             self._decode_examples,
@@ -127,36 +140,55 @@ class Reader:
         check_jitter(augmentation, preprocessing)
         caches = [self._cache.of(store, split) for store in stores]
 
+        side, size = preprocessing.resized_size, preprocessing.image_size
+
         def read(number: np.int64) -> tuple[Any, ...]:
             wanted = request(int(number))
             count, cache = len(wanted.records), caches[wanted.source]
-            slots = (
-                cache.slots(wanted.class_ids, wanted.records) if cache else np.zeros(0, np.int64)
-            )
-            missing = cache.missing(slots) if cache else np.ones(count, bool)
+            if cache:
+                slots = cache.slots(wanted.class_ids, wanted.records)
+                cached, missing = cache.read(slots)
+            else:
+                slots, cached = np.zeros(0, np.int64), np.zeros(0, np.uint8)
+                missing = np.ones(count, bool)
             examples = read_examples(
                 stores[wanted.source], wanted.class_ids[missing], wanted.records[missing]
             )
             boxes = np.zeros((0, 4), np.float32)
             if augmentation and wanted.rng:
                 boxes = augmentation.boxes(count, preprocessing, wanted.rng)
-            return np.int32(wanted.source), examples, slots, missing, boxes, *wanted.extras
+            return np.int32(wanted.source), examples, boxes, slots, missing, cached, *wanted.extras
 
-        def complete(source: int, slots: np.ndarray, missing: np.ndarray, new: np.ndarray) -> Any:
-            cache = caches[source]
-            return cache.complete(slots, missing, new) if cache else new
+        def complete(
+            source: int, slots: np.ndarray, missing: np.ndarray, cached: np.ndarray, new: np.ndarray
+        ) -> np.ndarray:
+            if cache := caches[source]:
+                cache.write(slots[missing], new)
+            if missing.all():
+                return new
+            whole = cached.copy()  # TensorFlow owns the arguments.
+            whole[missing] = new
+            return whole
 
         def load(number: Tensor) -> Any:
-            types = [tf.int32, tf.string, tf.int64, tf.bool, tf.float32] + [tf.int32] * extras
-            source, examples, slots, missing, boxes, *rest = tf.numpy_function(
-                read, [number], types
+            types = [tf.int32, tf.string, tf.float32, tf.int64, tf.bool, tf.uint8]
+            source, examples, boxes, slots, missing, cached, *rest = tf.numpy_function(
+                read, [number], types + [tf.int32] * extras
             )
             pixels = self._decode(tf.reshape(examples, [-1]))
             if any(caches):
-                pixels = tf.numpy_function(complete, [source, slots, missing, pixels], tf.uint8)
-            side, size = preprocessing.resized_size, preprocessing.image_size
+                arguments = [source, slots, missing, cached, pixels]
+                pixels = tf.cond(
+                    tf.size(examples) > 0,
+                    lambda: tf.numpy_function(complete, arguments, tf.uint8),
+                    lambda: cached,
+                )
             pixels = tf.ensure_shape(pixels, [None, side, side, 3])
-            if augmentation:
+            if augmentation and augmentation.min_area is None:
+                cut = functools.partial(images.cut_boxes, size=size, jitter=augmentation.jitter)
+                pixels = tf.numpy_function(cut, [pixels, boxes], tf.uint8)
+                pixels = tf.ensure_shape(pixels, [None, size, size, 3])
+            elif augmentation:
                 boxes = tf.reshape(boxes, [-1, 4])
                 pixels = images.crop_boxes(pixels, boxes, size, augmentation.jitter)
             else:
@@ -191,5 +223,5 @@ def with_fixed_buffers(dataset: tf.data.Dataset) -> tf.data.Dataset:
 
 
 def parallel_calls() -> int:
-    """Elements in flight: enough to use the cores, few enough to bound memory."""
-    return max(2, min(runtime.cores(), 8))
+    """Elements in flight: one for each core, as far as they fit in a quarter of the memory."""
+    return max(2, min(runtime.cores(), runtime.memory_bytes() // 4 // _ELEMENT_BYTES))

@@ -3,7 +3,8 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -31,13 +32,21 @@ class ClassStore:
 
     Opening checks every file's size and count against the index and the spec. A record's checksum
     is checked when it is read.
+
+    Attributes:
+        identity: Text that changes when the folder moves or one of its records is written.
+        bytes_per_image: The mean size of a record.
     """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.name = folder.name
         self.spec = read_spec(folder / SPEC_FILE)
-        self._index = self._find_or_build_index()
+        stats = [self._stat(class_id) for class_id in range(len(self.spec.images_per_class))]
+        sizes = [stat.st_size for stat in stats]
+        self.identity = repr((os.fsencode(folder.resolve()), [s.st_mtime_ns for s in stats]))
+        self.bytes_per_image = sum(sizes) / max(sum(self.spec.images_per_class), 1)
+        self._index = self._find_or_build_index(sizes)
 
     def holds_inverted_pixels(self) -> bool:
         """Whether its converter swapped dark and light, under whatever name it was stored."""
@@ -81,13 +90,10 @@ class ClassStore:
             start, _ = self._index.bounds(index, class_id, position)
         return records.damaged(self.path(class_id), position, start, cause)
 
-    def _find_or_build_index(self) -> Index:
+    def _find_or_build_index(self, sizes: Sequence[int]) -> Index:
         counts = self.spec.images_per_class
-        stats = [self._stat(class_id) for class_id in range(len(counts))]
-        sizes = [stat.st_size for stat in stats]
-        identity = repr((os.fsencode(self.folder.resolve()), [s.st_mtime_ns for s in stats]))
         cache = platformdirs.user_cache_path("scone_tf") / "indexes"
-        cached = cache / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.index"
+        cached = cache / f"{hashlib.sha256(self.identity.encode()).hexdigest()[:32]}.index"
         for path in (self.folder / INDEX_FILE, cached):
             if index := open_index(path, counts, sizes):
                 return index
@@ -126,6 +132,19 @@ class ClassStore:
                 yield offsets
 
 
+class MissingSources(InputError):
+    """The records lack some of a recipe's sources.
+
+    Attributes:
+        flags: Name -> value of the flags with which the run can do without them.
+    """
+
+    def __init__(self, message: str, flags: Mapping[str, str]) -> None:
+        self.message, self.flags = message, flags
+        listed = shlex.join(f"--{name}={value}" for name, value in flags.items())
+        super().__init__(f"{message}\nTo run without them, pass {listed}")
+
+
 def list_sources(root: Path) -> list[str]:
     """The folders under `root` that hold a finished conversion."""
     if not root.is_dir():
@@ -141,18 +160,25 @@ def open_sources(root: Path, names: Sequence[str]) -> dict[str, ClassStore]:
     """Opens each named source once, after checking that all of them are there."""
     present = list_sources(root)
     missing = [name for name in dict.fromkeys(names) if name not in present]
-    if missing and (root / missing[0]).is_dir():
-        raise InputError(
-            f"{root / missing[0]} has no {SPEC_FILE}, so it is not a finished conversion. "
-            "Run `python -m scone_tf.data_prep` for it; that continues where it stopped."
-        )
     if missing:
+        raise InputError(_describe_missing(root, missing, present))
+    return {name: ClassStore(root / name) for name in dict.fromkeys(names)}
+
+
+def _describe_missing(root: Path, missing: list[str], present: list[str]) -> str:
+    lines = [
+        f"{root / name} has no {SPEC_FILE}, so it is not a finished conversion. "
+        "Run `python -m scone_tf.data_prep` for it; that continues where it stopped."
+        for name in missing
+        if (root / name).is_dir()
+    ]
+    if absent := [name for name in missing if not (root / name).is_dir()]:
         holds = f"It holds {console.some(present, 12)}." if present else "It holds no source."
         if (root / SPEC_FILE).exists():
             holds = "It is itself a source: pass its parent as --records_root_dir."
-        raise InputError(
-            f"{root} has no source {', '.join(map(repr, missing))}. {holds}"
-            f"{suggestion(missing[0], present)}\nName other sources, or convert the missing ones "
-            "with `python -m scone_tf.data_prep`."
-        )
-    return {name: ClassStore(root / name) for name in dict.fromkeys(names)}
+        lines += [
+            f"{root} has no source {', '.join(map(repr, absent))}. {holds}"
+            f"{suggestion(absent[0], present)}",
+            "Name other sources, or convert the missing ones with `python -m scone_tf.data_prep`.",
+        ]
+    return "\n".join(lines)

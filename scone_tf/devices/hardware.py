@@ -6,21 +6,29 @@ import platform
 import re
 from pathlib import Path
 
-import psutil
 import tensorflow as tf
 
 from scone_tf.backbones.embedding import DTYPES, Embedder, Execution
 from scone_tf.core.errors import check_choice, check_integer, check_number
+from scone_tf.core.preprocessing import Preprocessing
+from scone_tf.data.pipeline import Reader
 from scone_tf.devices.replicas import Replicas
 from scone_tf.system import runtime
 
 GIB = 2**30
-# Memory in training over the size of the convolutions' outputs, which `benchmarks/` checks.
-_TRAINING_OVERHEAD = 3.0
+# Memory in training over the size of the convolutions' outputs, which `benchmarks/memory_plan.py`
+# checks. It is higher where the gradient also passes through the images' own moments.
+_OVERHEAD, _OVERHEAD_WITH_OWN_MOMENTS = 3.1, 4.1
 
 
 def floor_power_of_two(number: int) -> int:
     return 2 ** (number.bit_length() - 1)
+
+
+def planned_bytes(embedder: Embedder, precision: str, own_moments: bool) -> float:
+    """The memory that one image is expected to take in training."""
+    overhead = _OVERHEAD_WITH_OWN_MOMENTS if own_moments else _OVERHEAD
+    return embedder.activations_per_image() * DTYPES[precision].size * overhead
 
 
 def _cpu_info(field: str) -> str:
@@ -52,11 +60,7 @@ def _device_memory(replicas: Replicas) -> float:
         return min(
             d.memory_limit for d in device_lib.list_local_devices() if d.device_type == "GPU"
         )
-    limits = [psutil.virtual_memory().total]
-    for path in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):  # A container's limit, if there is one.
-            limits.append(int(Path(path).read_text()))
-    return min(limits) / len(replicas.devices)
+    return runtime.memory_bytes() / len(replicas.devices)
 
 
 def describe(replicas: Replicas) -> str:
@@ -77,24 +81,37 @@ class Hardware:
         precision: 'auto', 'float32', 'mixed_bfloat16' or 'mixed_float16'.
         memory_gib: For activations, on each device; by default half of its memory.
         chunk_size: Images per pass; by default what suits the device and `memory_gib`.
-        image_cache_gib: For keeping small sources decoded.
-        xla: Compile the backbone; by default on a GPU only, since it slows a CPU down.
+        image_cache_gib: Memory for decoded images that are not on disk. None is an eighth of the
+            host's, which is what the recipes ask for.
+        disk_cache_gib: Disk space for decoded photos; by default half of what is free.
+        xla: Compile the step; by default on a GPU only, since it slows a CPU down.
     """
 
     precision: str = "auto"
     memory_gib: float | None = None
     chunk_size: int | None = None
-    image_cache_gib: float = 1.0
+    image_cache_gib: float | None = 1.0
     xla: bool | None = None
+    disk_cache_gib: float | None = None
 
     def __post_init__(self) -> None:
         check_choice("precision", self.precision, ("auto", *DTYPES))
         check_choice("xla", self.xla, (None, True, False))
-        check_number("image_cache_gib", self.image_cache_gib)
+        for name in ("image_cache_gib", "disk_cache_gib"):
+            if getattr(self, name) is not None:
+                check_number(name, getattr(self, name))
         if self.memory_gib is not None:
             check_number("memory_gib", self.memory_gib, 1e-6)
         if self.chunk_size is not None:
             check_integer("chunk_size", self.chunk_size)
+
+    def reader(self, preprocessing: Preprocessing) -> Reader:
+        memory, disk = self.image_cache_gib, self.disk_cache_gib
+        return Reader(
+            preprocessing,
+            runtime.memory_bytes() // 8 if memory is None else int(memory * GIB),
+            None if disk is None else int(disk * GIB),
+        )
 
     def resolved_precision(self, replicas: Replicas) -> str:
         if self.precision != "auto":
@@ -104,15 +121,24 @@ class Hardware:
         flags = set(_cpu_info("flags").split()) if runtime.uses_onednn() else set()
         return fastest_precision(capabilities, flags)
 
-    def execution(self, embedder: Embedder, replicas: Replicas, most_images: int = 0) -> Execution:
-        """Plans for training on up to `most_images` at a time, or with 0 for evaluation alone."""
+    def execution(
+        self, embedder: Embedder, replicas: Replicas, most_images: int = 0, together: int = 0
+    ) -> Execution:
+        """Plans for training on up to `most_images` at a time, or with 0 for evaluation alone.
+
+        Args:
+            together: How many of those are normalised with their own moments.
+        """
         precision = self.resolved_precision(replicas)
+        xla = replicas.on_gpu if self.xla is None else self.xla
         budget = self.memory_gib * GIB if self.memory_gib else _device_memory(replicas) / 2
-        per_image = embedder.activations_per_image() * DTYPES[precision].size * _TRAINING_OVERHEAD
+        per_image = planned_bytes(embedder, precision, own_moments=together > 0)
         images_that_fit = max(int(budget / per_image), 2)
         chunk = self.chunk_size or min(128, floor_power_of_two(images_that_fit // 2))
         # The backward pass holds the kept images and one recomputed chunk at the same time.
         taped = None if most_images <= images_that_fit else max(images_that_fit - chunk, chunk)
-        xla = replicas.on_gpu if self.xla is None else self.xla
         tuned_by_shape = replicas.on_gpu or xla
-        return Execution(precision, chunk, taped, tuned_by_shape, xla, for_cpu=not tuned_by_shape)
+        return Execution(
+            precision, chunk, taped, tuned_by_shape, xla,
+            for_cpu=not tuned_by_shape, by_segments=together > images_that_fit,
+        )  # fmt: skip

@@ -79,6 +79,21 @@ def _groups(task: Task, numbers: Sequence[int], limit: int) -> Iterator[_Group]:
         yield from _groups(task, numbers[len(numbers) // 2 :], limit)
 
 
+def _sharing_groups(learner: EpisodicLearner, task: Task, numbers: range) -> list[_Group]:
+    by_key = collections.defaultdict(list)
+    for number in numbers:
+        by_key[_encoder_key(learner, task.plans[number].shots)].append(number)
+    limit = _FEATURE_BYTES // (4 * learner.feature_size)
+    return [group for same in by_key.values() for group in _groups(task, same, limit)]
+
+
+def embedded_images(learner: EpisodicLearner, task: Task) -> int:
+    """How many images one device embeds to score a task."""
+    if learner.adapts_to > AdaptsTo.SHOTS:
+        return sum(len(plan.image_records) for plan in task.plans)
+    return sum(len(group.images) for group in _sharing_groups(learner, task, range(task.episodes)))
+
+
 class _DeviceScorer:
     """The traced functions of one learner on one device."""
 
@@ -125,11 +140,7 @@ class _DeviceScorer:
         return run
 
     def sharing_features(self, task: Task, share: range) -> _Run:
-        by_key = collections.defaultdict(list)
-        for number in share:
-            by_key[_encoder_key(self._learner, task.plans[number].shots)].append(number)
-        limit = _FEATURE_BYTES // (4 * self._learner.feature_size)
-        groups = [group for same in by_key.values() for group in _groups(task, same, limit)]
+        groups = _sharing_groups(self._learner, task, share)
         size = self._learner.embedder.execution.chunk_size * 4
         loads = [np.split(g.images, range(size, len(g.images), size)) for g in groups]
         queue = list(itertools.chain.from_iterable(loads))

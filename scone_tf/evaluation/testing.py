@@ -13,7 +13,6 @@ import scone_tf
 from scone_tf.core.origin import Origin
 from scone_tf.core.preprocessing import Preprocessing
 from scone_tf.data.episode_config import EpisodeConfig
-from scone_tf.data.pipeline import Reader
 from scone_tf.data.sampling import EpisodeSampler
 from scone_tf.devices import hardware
 from scone_tf.devices.replicas import Replicas
@@ -141,13 +140,13 @@ def score_learner(
 ) -> list[Row]:
     """Tests a learner on each task, and leaves it as it was."""
     learner.head.check_way(tasks[0].sampler.config.way, f"Pass --way={learner.head.fixed_way}.")
-    machine, before = hardware.Hardware(precision), learner.embedder.execution
+    machine, before = hardware.Hardware(precision, image_cache_gib=None), learner.embedder.execution
     learner.set_execution(machine.execution(learner.embedder, replicas))
     used = learner.embedder.execution.precision
     console.log.info("Device: %s. Precision: %s.", hardware.describe(replicas), used)
     log_sampling(task.sampler for task in tasks)
     warn_of_overlap(learner.origin, tasks)
-    evaluator = Evaluator(learner, Reader(learner.preprocessing, hardware.GIB), replicas)
+    evaluator = Evaluator(learner, machine.reader(learner.preprocessing), replicas)
     named = {"training": learner.origin.training | {"method": name}} if name else {}
     rows = (
         result_row(task, describe_test(learner, task) | named, evaluator.finite_scores(task))
@@ -170,7 +169,7 @@ def score_function(
     """Tests a model that is not ours on each task."""
     name = name or getattr(function, "__name__", type(function).__name__)
     about = {"model": name, "learner": name, "image_size": preprocessing.image_size}
-    reader = Reader(preprocessing, hardware.GIB)
+    reader = hardware.Hardware(image_cache_gib=None).reader(preprocessing)
     log_sampling(task.sampler for task in tasks)
     rows = (
         result_row(task, _describe_task(task) | about, function_scores(function, reader, task))

@@ -5,7 +5,7 @@ from keras import ops
 
 from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import check_integer, check_number
-from scone_tf.heads.base import Head
+from scone_tf.heads.base import Head, summed
 from scone_tf.heads.centroid import EuclideanHead
 from scone_tf.layers.dense import Dense
 from scone_tf.layers.module import register
@@ -46,7 +46,7 @@ class AnilHead(Head):
         for _ in range(self.inner_steps):
             errors = ops.softmax(self.classify((kernel, bias), features)) - targets
             kernel = kernel - rate * ops.matmul(ops.transpose(features), errors)
-            bias = bias - rate * ops.sum(errors, axis=0)
+            bias = bias - rate * summed(errors, 0)
         return kernel, bias
 
     def classify(self, state: tuple[Tensor, Tensor], features: Tensor) -> Tensor:

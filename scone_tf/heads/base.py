@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 from keras import ops
 
 from scone_tf.core import parts
@@ -26,6 +27,11 @@ def shots_of(labels: Tensor) -> Tensor:
     return ops.cast(ops.segment_sum(ones, labels, ops.max(labels) + 1), "int64")
 
 
+def summed(x: Tensor, axis: int) -> Tensor:
+    """The sum over one axis. The gradient of a plain sum makes the host wait for a GPU."""
+    return tf.squeeze(tf.reduce_sum(x, axis, keepdims=True), axis)
+
+
 def unit_length(vectors: Tensor) -> Tensor:
     return vectors * ops.rsqrt(ops.maximum(ops.sum(ops.square(vectors), -1, keepdims=True), 1e-12))
 
@@ -33,7 +39,7 @@ def unit_length(vectors: Tensor) -> Tensor:
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     """The mean over logits [count, classes] and labels [count]."""
     members = ops.one_hot(labels, ops.shape(logits)[1], dtype="float32")
-    return -ops.mean(ops.sum(members * ops.log_softmax(logits), axis=1))
+    return -ops.mean(summed(members * ops.log_softmax(logits), 1))
 
 
 class Head(Module):

@@ -7,7 +7,7 @@ from keras import ops
 
 from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import check_choice, check_number
-from scone_tf.heads.base import Head, shots_of, unit_length
+from scone_tf.heads.base import Head, shots_of, summed, unit_length
 from scone_tf.layers.module import register
 
 _CALIBRATED_LOGIT = 10.0
@@ -24,7 +24,7 @@ def squared_distances(features: Tensor, means: Tensor) -> Tensor:
     # Centring first keeps the expansion from cancelling large, nearly equal terms.
     centre = ops.stop_gradient(ops.mean(means, axis=0))
     features, means = features - centre, means - centre
-    lengths = ops.sum(ops.square(features), 1)[:, None] + ops.sum(ops.square(means), 1)
+    lengths = summed(ops.square(features), 1)[:, None] + summed(ops.square(means), 1)
     return lengths - 2 * ops.matmul(features, ops.transpose(means))
 
 

@@ -18,12 +18,13 @@ _Dropout = Callable[[Tensor, float], Tensor]
 def _seeded_dropout(episode: Episode) -> _Dropout:
     """Its masks follow from the episode's records, so that a resumed run meets the same."""
     drawn = (episode.class_ids, episode.support_records, episode.query_records)
-    ids = tf.cast(tf.concat(drawn, 0), tf.int64)
-    seed = tf.reduce_sum(ids * (tf.range(tf.size(ids, tf.int64)) * 7919 + 1) ** 2)
-    uses = iter(range(8))
+    with tf.device("CPU"):  # The host needs the seeds, and would have to wait for a GPU.
+        ids = tf.cast(tf.concat(drawn, 0), tf.int64)
+        seed = tf.reduce_sum(ids * (tf.range(tf.size(ids, tf.int64)) * 7919 + 1) ** 2)
+        seeds = iter([tf.stack([seed, use]) for use in range(8)])
 
     def dropout(x: Tensor, rate: float) -> Tensor:
-        noise = tf.random.stateless_uniform(tf.shape(x), tf.stack([seed, next(uses)]))
+        noise = tf.random.stateless_uniform(tf.shape(x), next(seeds))
         return tf.where(noise < rate, 0.0, x / (1 - rate))
 
     return dropout

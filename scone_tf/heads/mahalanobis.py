@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from scone_tf.core.episode import Tensor
-from scone_tf.heads.base import Head, membership
+from scone_tf.heads.base import Head, membership, summed
 from scone_tf.heads.centroid import class_means
 from scone_tf.layers.module import register
 
@@ -26,12 +26,14 @@ class MahalanobisHead(Head):
         members, means = membership(labels), class_means(features, labels)
         shots = tf.reduce_sum(members, 0)[:, None, None]
         # Each class's images in a padded block, or all classes would multiply all images.
-        position = tf.reduce_sum(tf.cumsum(members, exclusive=True) * members, 1)
-        places = tf.stack([labels, tf.cast(position, labels.dtype)], 1)
-        shape = tf.concat([tf.reduce_max(places, 0) + 1, [features.shape[1]]], 0)
+        with tf.device("CPU"):  # The host needs the shape, and would have to wait for a GPU.
+            counts = tf.one_hot(labels, tf.reduce_max(labels) + 1, dtype=labels.dtype)
+            position = tf.reduce_sum(tf.cumsum(counts, exclusive=True) * counts, 1)
+            places = tf.stack([labels, position], 1)
+            shape = tf.concat([tf.reduce_max(places, 0) + 1, [features.shape[1]]], 0)
         blocks = tf.scatter_nd(places, features - members @ means, shape)
         own = tf.matmul(blocks, blocks, transpose_a=True) / tf.maximum(shots - 1, 1)
-        centred = features - tf.reduce_mean(features, 0)
+        centred = features - tf.reduce_mean(features, 0, keepdims=True)
         shared = tf.matmul(centred, centred, transpose_a=True) / (tf.reduce_sum(shots) - 1)
         covariances = (shots * own + shared) / (shots + 1) + tf.eye(features.shape[1])
         return means, tf.linalg.cholesky(covariances)
@@ -44,4 +46,4 @@ class MahalanobisHead(Head):
             whitened = tf.matmul(np.linalg.inv(factors), differences)
         else:
             whitened = tf.linalg.triangular_solve(factors, differences)
-        return -tf.transpose(tf.reduce_sum(tf.square(whitened), 1))
+        return -tf.transpose(summed(tf.square(whitened), 1))

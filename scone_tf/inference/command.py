@@ -134,7 +134,8 @@ def read_support(values: flags.FlagValues, least_classes: int = 2) -> given.Give
 def open_featurizer(values: flags.FlagValues) -> "Featurizer":
     from scone_tf.inference import defaults
 
-    return defaults.open_featurizer(*(values[name].value for name in settings.OF_FEATURES))
+    given: list[Any] = [values[name].value for name in settings.OF_FEATURES]
+    return defaults.open_featurizer(*given)
 
 
 def _override_unknown(

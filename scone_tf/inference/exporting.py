@@ -108,7 +108,14 @@ class Exporter:
             lambda: {"class_names": tf.constant(self._names)}, [], autograph=False
         )
         root.reading = tf.function(self._described_reading, [], autograph=False)
-        signatures = {name: getattr(root, name) for name in ("pixels", "class_names", "reading")}
+        # TensorFlow Serving's REST API cannot call a signature that has no input.
+        root.names = tf.function(
+            lambda index: {"name": tf.gather(tf.constant(self._names), index)},
+            [tf.TensorSpec([None], tf.int32, "index")],
+            autograph=False,
+        )
+        offered = ("pixels", "names", "class_names", "reading")
+        signatures = {name: getattr(root, name) for name in offered}
         if window := serving.only_window(self._reading):
             root.samples = signatures["samples"] = signature(
                 "samples", tf.TensorSpec([None, None, None, 3], tf.float32),

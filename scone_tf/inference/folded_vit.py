@@ -72,8 +72,8 @@ class FoldedViT:
     def __call__(self, images: np.ndarray) -> np.ndarray:
         """Maps uint8 [count, size, size, 3] to float32 [count, views * width]."""
         patch, side = self._patch, self._side
-        x = images[:, : side * patch, : side * patch].reshape(-1, patch, side, patch * 3)
-        x = x.transpose(0, 2, 1, 3).reshape(len(images), side**2, -1)
+        strips = images[:, : side * patch, : side * patch].reshape(-1, patch, side, patch * 3)
+        x = strips.transpose(0, 2, 1, 3).reshape(len(images), side**2, -1)
         found = {}
         for number, tokens in enumerate(self.after_each_block(x), 1):
             for kind in (kind for kind, at in self._views if at == number):

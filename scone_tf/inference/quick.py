@@ -38,7 +38,8 @@ class _PillowReader(Reader):
         for length in (width, height):  # Each turn resizes the rows, and then swaps the two axes.
             size, start = (length, len(pixels)), (length - wanted.image_size) // 2
             planes = [Image.fromarray(pixels[..., channel]) for channel in range(3)]
-            pixels = np.dstack([plane.resize(size, Image.Resampling.BICUBIC) for plane in planes])
+            planes = [plane.resize(size, Image.Resampling.BICUBIC) for plane in planes]
+            pixels = np.dstack([np.asarray(plane) for plane in planes])
             pixels = np.floor(pixels.clip(0, 255) + 0.5)[:, start : start + wanted.image_size]
             pixels = pixels.swapaxes(0, 1)
         return (255 - pixels if self.reading.invert else pixels).astype(np.uint8)

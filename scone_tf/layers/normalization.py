@@ -39,9 +39,26 @@ def _with_differentiable_moments(x: Tensor, y: Tensor, mean: Tensor, variance: T
 
 
 def _masked_moments(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    x, weights = tf.cast(x, tf.float32), mask[:, None] / tf.reduce_sum(mask)
-    mean = tf.reduce_sum(weights * tf.reduce_mean(x, (1, 2)), 0)
-    return mean, tf.reduce_sum(weights * tf.reduce_mean(tf.square(x - mean), (1, 2)), 0)
+    """The moments [channels] of the images whose `mask` is 1.
+
+    The gradients are written out, since the automatic ones would keep two float32 copies of `x`.
+    """
+    shares = mask[:, None, None, None] / (tf.reduce_sum(mask) * x.shape[1] * x.shape[2])
+
+    def mean_of(x: Tensor) -> Tensor:
+        return tf.reduce_sum(shares * tf.cast(x, tf.float32), (0, 1, 2))
+
+    @tf.custom_gradient
+    def moments(x: Tensor) -> Any:
+        def gradient(d_mean: Tensor, d_variance: Tensor) -> Tensor:
+            # The mean is taken again, so that a second derivative can pass through it.
+            deviations = tf.cast(x, tf.float32) - mean_of(x)
+            return tf.cast(shares * (d_mean + 2 * d_variance * deviations), x.dtype)
+
+        mean = mean_of(x)
+        return (mean, mean_of(tf.square(tf.cast(x, tf.float32) - mean))), gradient
+
+    return tuple(moments(x))
 
 
 def _unbiased(variance: Tensor, count: Tensor) -> Tensor:

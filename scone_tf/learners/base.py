@@ -36,7 +36,8 @@ class Objective(NamedTuple):
 
 def classification_objective(logits: Tensor, labels: Tensor) -> Objective:
     """For logits [count, classes] and labels [count]."""
-    correct = ops.cast(ops.argmax(logits, axis=1), labels.dtype) == labels
+    # In int64, since a GPU sends int32 to the host for a comparison, and must then wait for it.
+    correct = tf.argmax(logits, 1, tf.int64) == tf.cast(labels, tf.int64)
     return Objective(cross_entropy(logits, labels), ops.mean(ops.cast(correct, "float32")))
 
 

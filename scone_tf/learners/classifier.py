@@ -19,7 +19,7 @@ class SourceHeads(Module):
     def __init__(self, class_counts: Sequence[int], size: int, rng: np.random.Generator) -> None:
         super().__init__("heads")
         self._owners = np.repeat(np.arange(len(class_counts), dtype=np.int32), class_counts)
-        self._starts = np.cumsum([0, *class_counts], dtype=np.int32)
+        self._starts = np.cumsum([0, *class_counts], dtype=np.int64)
         start = rng.uniform(-1, 1, (size, len(self._owners))) / np.sqrt(size)
         self.kernel = self.new_weight("kernel", start)
         self.bias = self.new_weight("bias", np.zeros(len(self._owners)))
@@ -27,7 +27,8 @@ class SourceHeads(Module):
     def objective(self, features: Tensor, labels: Tensor, source: Tensor) -> Objective:
         logits = ops.matmul(features, self.kernel.value) + self.bias.value
         logits = ops.where(ops.reshape(source, (-1, 1)) == self._owners, logits, -1e30)
-        return classification_objective(logits, labels + ops.take(self._starts, source))
+        first = ops.take(self._starts, source)  # int64, since a GPU adds int32 on the host.
+        return classification_objective(logits, ops.cast(labels, "int64") + first)
 
 
 @register

@@ -73,7 +73,7 @@ class Cnaps(EpisodicLearner):
         # The set encoder sees only the support set, so its own moments leak no query.
         embedder = Embedder(self.encoder, self.preprocessing, self.embedder.execution)
         own = EncoderState(self._with_shares(self.encoder.modulations(one), count), {}, {})
-        task = ops.mean(embedder(own, images, training)[0], axis=0)
+        task = ops.mean(embedder(own, images, training)[0], axis=0, keepdims=True)[0]
         films = self.generator.modulate(self.backbone.modulations(one), task)
         return self._with_moments(self._with_shares(films, count), {}, images, training)
 

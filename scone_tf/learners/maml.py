@@ -76,6 +76,8 @@ class GradientLearner(EpisodicLearner):
         return f"First-order {self.head.title}" if self.first_order else self.head.title
 
     def set_execution(self, execution: Execution) -> None:
+        if execution.xla and not self.first_order:  # Or XLA lacks pooling's second derivative.
+            execution = dataclasses.replace(execution, precision="float32")
         # Recomputed chunks have no second derivative.
         super().set_execution(dataclasses.replace(execution, taped_images=None))
 

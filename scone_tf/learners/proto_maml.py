@@ -3,6 +3,7 @@
 from keras import ops
 
 from scone_tf.core.episode import Tensor
+from scone_tf.heads.base import summed
 from scone_tf.heads.centroid import class_means
 from scone_tf.layers.module import register
 from scone_tf.learners.maml import GradientLearner, LinearStart
@@ -13,7 +14,7 @@ class _PrototypeStart(LinearStart):
 
     def adapt(self, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         means = class_means(features, labels)
-        return 2 * ops.transpose(means), -ops.sum(ops.square(means), axis=1)
+        return 2 * ops.transpose(means), -summed(ops.square(means), 1)
 
 
 @register

@@ -53,6 +53,12 @@ def choose_best(
     return score
 
 
+def count_validations(learner: EpisodicLearner, is_known: bool) -> int:
+    """How often `choose_best` will validate, if the current accuracy `is_known` or not."""
+    current = evaluation_settings(learner)
+    return sum(not is_known or each != current for each in _candidates(learner) or [current])
+
+
 def _candidates(learner: EpisodicLearner) -> list[dict[str, Any]]:
     conditioning, of_head = learner.conditioning, learner.head.evaluation_choices()
     if conditioning.rows == 1 or not conditioning.eval_candidates:

@@ -16,7 +16,7 @@ from scone_tf.system import console
 from scone_tf.system.console import log
 from scone_tf.training import choices
 from scone_tf.training.difficulty import Weighting
-from scone_tf.training.memory import fit_to_memory
+from scone_tf.training.memory import fit_to_memory, log_memory
 from scone_tf.training.monitor import film_drift
 from scone_tf.training.stages import Stages
 from scone_tf.training.step import Step
@@ -53,21 +53,22 @@ def finetune(
 ) -> EpisodicLearner:
     recipe, data = stages.recipe, stages.data
     learner = _attached_learner(stages, start)
-    validation = Validation(
-        learner, stages.reader, stages.replicas, data.valid_tasks, stages.run_dir.finetune
-    )
+    tasks = data.curve_tasks(recipe.finetuning)
+    validation = Validation(learner, stages.reader, stages.replicas, tasks, stages.run_dir.finetune)
     step = start.origin.step or 0
     curve: dict[int, float] = {}
     if recipe.finetuning.steps:
         step, curve = _train(stages, learner, validation, judge)
-    known = curve.get(step)
+    known = curve.get(step) if tasks == data.valid_tasks else None
     if count := learner.head.fitting_episodes:
         episodes = data.episodes(stages.reader)(pipeline.counter(0, count))
         choices.fit_head(learner, _shown(episodes, "Training classes", count))
         known = None
 
     training = _describe_training(stages)
-    training["valid_accuracy"] = choices.choose_best(learner, validation.accuracy, known)
+    training["valid_accuracy"] = choices.choose_best(
+        learner, lambda: validation.accuracy(data.valid_tasks), known
+    )
     if data.valid_tasks_like_test:
         training["valid_accuracy_like_test"] = validation.accuracy(data.valid_tasks_like_test)
     training["valid_curve"] = [[at, round(value, 4)] for at, value in sorted(curve.items())]
@@ -99,11 +100,18 @@ def _attached_learner(stages: Stages, start: EpisodicLearner) -> EpisodicLearner
     learner = recipe.learner.for_sources(stages.data.class_counts())
     with stages.replicas.scope():
         transfer.transfer(start, learner, seed=recipe.seed)
+    plan_memory(stages, learner)
+    if recipe.finetuning.steps and not learner.batch_size:
+        log_memory(learner, stages.data.largest_episode())
+    return learner
+
+
+def plan_memory(stages: Stages, learner: EpisodicLearner) -> None:
+    recipe = stages.recipe
     if recipe.finetuning.steps and not learner.batch_size:
         fit_to_memory(learner, recipe.hardware, stages.replicas, stages.data.largest_episode())
     else:
         learner.set_execution(recipe.hardware.execution(learner.embedder, stages.replicas))
-    return learner
 
 
 def _train(

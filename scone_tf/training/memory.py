@@ -1,6 +1,7 @@
 """Makes sure at the start that the largest episode fits the device."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -10,6 +11,7 @@ from scone_tf.core.errors import InputError
 from scone_tf.devices.hardware import Hardware, floor_power_of_two
 from scone_tf.devices.replicas import Replicas
 from scone_tf.learners.episodic import EpisodicLearner
+from scone_tf.learners.fixed_shapes import fixed_shapes
 from scone_tf.system.console import log
 
 
@@ -23,13 +25,25 @@ def blank_episode(way: int, support: int, query: int, size: int) -> Episode:
 
 
 def _try_gradients(learner: EpisodicLearner, episode: Episode) -> None:
-    @tf.function(autograph=False)
-    def gradient_norm(episode: Episode) -> tf.Tensor:
+    """Takes the route that `Step` will, since a compiled one needs other amounts of memory."""
+    fixed = fixed_shapes(learner) if learner.embedder.execution.xla else None
+
+    @tf.function(autograph=False, jit_compile=fixed is not None)
+    def gradient_norm(data: Any) -> tf.Tensor:
         with tf.GradientTape() as tape:
-            loss = learner.objective(episode).loss
+            loss = (fixed or learner).objective(data).loss
         return tf.linalg.global_norm(tape.gradient(loss, learner.trainable_weights))
 
-    gradient_norm(episode).numpy()
+    gradient_norm(fixed.pad(episode) if fixed else episode).numpy()
+
+
+def _normalised_together(learner: EpisodicLearner, largest: tuple[int, int, int]) -> int:
+    """The most images whose activations must be kept at once, since they share their moments."""
+    if learner.statistics.uses_running(training=True):
+        return 0
+    if learner.statistics.queries_use_their_own(training=True):
+        return largest[1] + largest[2]
+    return largest[1]
 
 
 def fit_to_memory(
@@ -46,7 +60,8 @@ def fit_to_memory(
             a CPU that runs out of memory gets its process killed, with nothing to catch.
     """
     images = largest[1] + largest[2]
-    execution = hardware.execution(learner.embedder, replicas, images)
+    together = _normalised_together(learner, largest)
+    execution = hardware.execution(learner.embedder, replicas, images, together)
     learner.set_execution(execution)
     if trial is None:
         trial = replicas.on_gpu
@@ -62,7 +77,13 @@ def fit_to_memory(
                     "`EpisodeConfig.max_support` or `image_size`, or use frozen statistics."
                 ) from None
             chunk = min(execution.chunk_size, floor_power_of_two(taped))
-            execution = dataclasses.replace(execution, taped_images=taped, chunk_size=chunk)
+            execution = dataclasses.replace(
+                execution, taped_images=taped, chunk_size=chunk, by_segments=together > taped
+            )
             learner.set_execution(execution)
-    beyond = f"; beyond {execution.taped_images}, activations are recomputed to save memory"
-    log.info("Episodes have up to %d images%s.", images, beyond if execution.taped_images else "")
+
+
+def log_memory(learner: EpisodicLearner, largest: tuple[int, int, int]) -> None:
+    taped = learner.embedder.execution.taped_images
+    beyond = f"; beyond {taped}, activations are recomputed to save memory" if taped else ""
+    log.info("Episodes have up to %d images%s.", largest[1] + largest[2], beyond)

@@ -35,6 +35,11 @@ class Stage:
     """The optimiser and its schedule.
 
     Attributes:
+        steps: How many updates the stage makes.
+        learning_rate: The highest rate of the schedule.
+        decay_rate: What the 'steps' schedule multiplies the rate by.
+        decay_every: How many steps pass between two such decays.
+        augmentation: Random crops and flips of the training images. None takes the centre.
         optimizer: The name of a Keras optimiser, such as 'SGD' or 'AdamW'. The default is
             TensorFlow's fused Adam, as Meta-Dataset uses it.
         optimizer_options: That optimiser's arguments, such as {'momentum': 0.9}.
@@ -43,6 +48,8 @@ class Stage:
             With 'cosine', it falls from the end of the warm-up to 0 at `cosine_steps`.
         warmup_steps: The rate rises in a straight line over so many steps.
         cosine_steps: The default is `steps`. Set it if you may later add steps.
+        curve_episodes: How many episodes each validation during the stage takes, over all sources.
+            The default and the limit is `Recipe.valid_episodes` for each source.
     """
 
     steps: int
@@ -56,6 +63,7 @@ class Stage:
     schedule: str = "steps"
     warmup_steps: int = 0
     cosine_steps: int | None = None
+    curve_episodes: int | None = None
 
     def __post_init__(self) -> None:
         check_integer("steps", self.steps, 0)
@@ -68,6 +76,8 @@ class Stage:
             check_number("clip_norm", self.clip_norm, 1e-12)
         if self.cosine_steps is not None:
             check_integer("cosine_steps", self.cosine_steps, self.warmup_steps + 1)
+        if self.curve_episodes is not None:
+            check_integer("curve_episodes", self.curve_episodes)
         _check_types(self, augmentation=Augmentation | None)
         self.new_optimizer()
 
@@ -93,6 +103,7 @@ class Pretraining(Stage):
     """Ordinary classification of the training classes.
 
     Attributes:
+        classifier: The model that is trained, which has one linear head for each source.
         batch_size: Images per update, over all replicas.
         draws_per_batch: A batch consists of this many equal parts, each from one drawn source.
         source_weights: How often a source is drawn, relative to the 1 of those not named.
@@ -123,7 +134,7 @@ class Finetuning(Stage):
             `sampling` at least four in all.
         sampling: Weights the episodes by their difficulty.
         film_rate_multiplier: The FiLM tables' rate over the other weights'.
-        curve_smoothing: Of the validation curve whose peak chooses the checkpoint.
+        curve_smoothing: How much the validation curve is smoothed before its peak is chosen.
     """
 
     episodes_per_update: int | None = None
@@ -149,16 +160,31 @@ class Recipe:
     """A whole run: pre-training, fine-tuning, the choices on validation, and the test.
 
     Attributes:
+        backbone: The network that maps images to features.
+        learner: The few-shot method that is fine-tuned and tested.
+        preprocessing: The size of the images, and how they are resized and standardised.
+        pretraining: The first stage.
+        finetuning: The second stage.
+        hardware: The precision, and how memory is used.
+        train_config: The way, shots and queries of the training episodes.
+        valid_config: Those of the validation episodes.
+        test_config: Those of the test episodes.
+        train_sources: The names of the sources to train on.
         method: Names the final model in reports; by default the run folder does.
         validate_like_test: Also score the final model on validation classes under `test_config`,
             which makes runs with different `valid_config`s comparable.
         valid_sources: By default, the training sources that have a validation split.
         test_sources: By default, the training sources that have a test split.
-        valid_episodes: Per source, as is `test_episodes`.
+        valid_episodes: How many validation episodes each source gives.
+        test_episodes: How many test episodes each source gives, for each shot.
+        validate_every: How many updates pass between two validations.
+        checkpoint_every: How many updates pass between two checkpoints.
+        log_every: How many updates are averaged in each point that TensorBoard shows.
+        seed: The random seed for the weights and the episodes.
         test_split: 'valid' keeps the test classes unseen while you compare settings.
         test_shots: If given, one test for each, in place of `test_config`'s shot.
         test_pretrained: Also test the model as it was before fine-tuning.
-        test_seed: Of the test episodes; by default `seed`.
+        test_seed: The random seed for the test episodes. The default is `seed`.
         init_from: A model that replaces pre-training, `backbone` and `preprocessing`.
         init_image_size: Replaces that model's image size.
         generate_glyphs: Draw the source `glyphs` into the run folder.

@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import re
 import shlex
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -24,9 +26,9 @@ from scone_tf.storage import model_store
 from scone_tf.storage.run_dir import Manifest, RunDir
 from scone_tf.system import files
 from scone_tf.system.console import log
-from scone_tf.training import finetuning
+from scone_tf.training import finetuning, plan
 from scone_tf.training.recipe import Recipe
-from scone_tf.training.resuming import check_continues
+from scone_tf.training.resuming import check_continues, keeps_full_validation
 from scone_tf.training.run_data import RunData
 from scone_tf.training.stages import Stages
 
@@ -45,6 +47,19 @@ class Configured:
     settings: Mapping[str, str]
     unused_bindings: Sequence[str] = ()
 
+    def continuing(self, old: Manifest | None) -> "Configured":
+        """As it applies to the run that is already in the folder, if there is one."""
+        recipe, text, settings = self.recipe, self.text, dict(self.settings)
+        for name in keeps_full_validation(old) if old else ():
+            stage = getattr(recipe, name.lower())
+            if stage.curve_episodes is not None:
+                log.info("%s.curve_episodes stays None, as it was when this run began.", name)
+                stage = dataclasses.replace(stage, curve_episodes=None)
+                recipe = dataclasses.replace(recipe, **{name.lower(): stage})
+                text = re.sub(rf"(?m)^({name}\.curve_episodes = ).*", r"\1None", text)
+                settings[f"{name}.curve_episodes"] = "None"
+        return Configured(recipe, text, settings, self.unused_bindings)
+
 
 def run(
     configured: Configured,
@@ -54,32 +69,13 @@ def run(
     profile_steps: int = 0,
 ) -> list[Row]:
     """Checks everything, runs the stages that are left, and returns the test results."""
-    recipe, run_dir = configured.recipe, RunDir(folder)
-    manifest = Manifest(dict(configured.settings), recipe.steps)
-    if old := run_dir.read_manifest():
-        check_continues(folder, old, manifest)
-        if run_dir.has_finished(old, manifest):
-            log.info("The run in %s has finished.", folder)
-            return read_results(run_dir.results)
-    _check_divisions(recipe, replicas.count)
-    for name in configured.unused_bindings:
-        log.warning("`%s` has no effect on this method.", name)
-
+    run_dir = RunDir(folder)
+    if _has_finished(configured, run_dir):
+        return read_results(run_dir.results)
     with run_dir.claimed() if replicas.is_chief else contextlib.nullcontext():
-        old = run_dir.read_manifest()  # Again, now that no other process can write it.
-        longer = old is not None and old.steps["pretrain"] < manifest.steps["pretrain"]
-        pretrained = run_dir.pretrain.model.exists() and not longer
-        model = _first_model(recipe, run_dir, replicas, pretrained)
-        estimates = not model.origin.running_statistics and recipe.learner.statistics.needs_running
-        trains = recipe.adapts or estimates or not recipe.init_from
-        data = RunData(recipe, records_root, trains, _generated(recipe, run_dir, replicas))
-        manifest.sources = {name: store.spec.fingerprint() for name, store in data.stores.items()}
-        if old:
-            check_continues(folder, old, manifest)
-        cache_bytes = int(recipe.hardware.image_cache_gib * hardware.GIB)
-        reader = pipeline.Reader(model.preprocessing, cache_bytes)
-        stages = Stages(recipe, configured.text, run_dir, data, reader, replicas, profile_steps)
-        _check_datasets(stages)
+        stages, model, manifest = _prepare(configured, run_dir, run_dir, records_root, replicas)
+        stages, recipe = dataclasses.replace(stages, profile_steps=profile_steps), stages.recipe
+        pretrained, longer = _is_pretrained(recipe, run_dir), _pretrains_longer(recipe, run_dir)
         judge = finetuning.load_judge(stages)
 
         replicas.sum_over_workers()  # Every worker has read the folder before the chief changes it.
@@ -87,13 +83,15 @@ def run(
             if longer:
                 run_dir.supersede_finetuning()
             run_dir.write_manifest(manifest)
-            files.write_text(run_dir.config, configured.text)
+            files.write_text(run_dir.config, stages.configuration)
         _introduce(stages, model)
+        log.info("Watch it with: tensorboard --logdir %s", shlex.quote(str(folder)))
+        plan.announce(plan.make(stages, model), replicas.on_gpu)
 
         if not pretrained:
             if not recipe.init_from:
                 stages.pretrain(model)
-            elif estimates:
+            elif _lacks_statistics(recipe, model):
                 stages.estimate_statistics(model, recipe.pretraining.statistics_batches)
             if replicas.is_chief:
                 run_dir.pretrain.path.mkdir(exist_ok=True)
@@ -114,6 +112,74 @@ def run(
             run_dir.write_manifest(dataclasses.replace(manifest, finished=True))
             run_dir.unfinished_results.unlink(missing_ok=True)
         return rows
+
+
+def dry_run(
+    configured: Configured, folder: Path, records_root: Path | None, replicas: Replicas
+) -> list[plan.Work]:
+    """Makes the checks of `run`, and times what it would do. It writes nothing to `folder`."""
+    run_dir = RunDir(folder)
+    if _has_finished(configured, run_dir):
+        return []
+    with tempfile.TemporaryDirectory() as scratch:
+        generated = RunDir(Path(scratch))
+        stages, model, _ = _prepare(configured, run_dir, generated, records_root, replicas)
+        finetuning.load_judge(stages)
+        _introduce(stages, model)
+        work = plan.make(stages, model, always_time=True)
+    plan.warn_if_long(work, replicas.on_gpu)
+    return work
+
+
+def _has_finished(configured: Configured, run_dir: RunDir) -> bool:
+    """Also refuses a folder that holds another run."""
+    manifest = Manifest(dict(configured.settings), configured.recipe.steps)
+    if old := run_dir.read_manifest():
+        check_continues(run_dir.path, old, manifest)
+        if run_dir.has_finished(old, manifest):
+            log.info("The run in %s has finished.", run_dir.path)
+            return True
+    return False
+
+
+def _pretrains_longer(recipe: Recipe, run_dir: RunDir) -> bool:
+    old = run_dir.read_manifest()
+    return old is not None and old.steps["pretrain"] < recipe.steps["pretrain"]
+
+
+def _is_pretrained(recipe: Recipe, run_dir: RunDir) -> bool:
+    return run_dir.pretrain.model.exists() and not _pretrains_longer(recipe, run_dir)
+
+
+def _lacks_statistics(recipe: Recipe, model: EpisodicLearner) -> bool:
+    return not model.origin.running_statistics and recipe.learner.statistics.needs_running
+
+
+def _prepare(
+    configured: Configured,
+    run_dir: RunDir,
+    generated_in: RunDir,
+    records_root: Path | None,
+    replicas: Replicas,
+) -> tuple[Stages, EpisodicLearner, Manifest]:
+    """Opens and checks the first model and the data. It writes only generated records."""
+    old = run_dir.read_manifest()
+    configured = configured.continuing(old)
+    recipe = configured.recipe
+    _check_divisions(recipe, replicas.count)
+    for name in configured.unused_bindings:
+        log.warning("`%s` has no effect on this method.", name)
+    model = _first_model(recipe, run_dir, replicas, _is_pretrained(recipe, run_dir))
+    trains = recipe.adapts or _lacks_statistics(recipe, model) or not recipe.init_from
+    data = RunData(recipe, records_root, trains, _generated(recipe, generated_in, replicas))
+    sources = {name: store.spec.fingerprint() for name, store in data.stores.items()}
+    manifest = Manifest(dict(configured.settings), recipe.steps, sources)
+    if old:
+        check_continues(run_dir.path, old, manifest)
+    reader = recipe.hardware.reader(model.preprocessing)
+    stages = Stages(recipe, configured.text, run_dir, data, reader, replicas)
+    _check_datasets(stages)
+    return stages, model, manifest
 
 
 def _check_divisions(recipe: Recipe, replicas: int) -> None:
@@ -198,7 +264,6 @@ def _introduce(stages: Stages, learner: EpisodicLearner) -> None:
     stages.data.log_summary()
     if stages.recipe.init_from:
         testing.warn_of_overlap(learner.origin, stages.data.test_tasks)
-    log.info("Watch it with: tensorboard --logdir %s", shlex.quote(str(stages.run_dir.path)))
 
 
 def _test(stages: Stages, models: list[EpisodicLearner]) -> list[Row]:

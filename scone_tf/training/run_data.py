@@ -12,10 +12,11 @@ from scone_tf.core.errors import InputError
 from scone_tf.data import pipeline
 from scone_tf.data.augmentation import Augmentation
 from scone_tf.data.sampling import BatchSampler, EpisodeSampler
-from scone_tf.data.store import ClassStore, list_sources, open_sources
-from scone_tf.evaluation.task import make_tasks
+from scone_tf.data.spec import SPEC_FILE, read_spec
+from scone_tf.data.store import ClassStore, MissingSources, list_sources, open_sources
+from scone_tf.evaluation.task import Task, make_tasks
 from scone_tf.evaluation.testing import log_sampling
-from scone_tf.training.recipe import Recipe
+from scone_tf.training.recipe import Recipe, Stage
 
 Data = Callable[[tf.data.Dataset], tf.data.Dataset]
 
@@ -32,11 +33,28 @@ def _open(
     try:
         return open_sources(root, wanted)
     except InputError as error:
-        flags = [
-            f"--{split}_sources" for split in by_split if missing.intersection(by_split[split])
-        ]
-        hint = f" To replace the recipe's sources, pass {', '.join(flags)}." if flags else ""
-        raise InputError(f"{error}{hint}") from None
+        if not missing:
+            raise
+        flags = {
+            f"{split}_sources": ",".join(_remaining(root, split, names, missing))
+            for split, names in by_split.items()
+            if missing.intersection(names)
+        }
+        if all(flags.values()):
+            raise MissingSources(str(error), flags) from None
+        listed = ", ".join(f"--{name}" for name in flags)
+        raise InputError(f"{error} To replace the recipe's sources, pass {listed}.") from None
+
+
+def _remaining(root: Path, split: str, names: Sequence[str], missing: set[str]) -> list[str]:
+    """Those of `names` that are there, or else all sources that have the split."""
+
+    def has_split(name: str) -> bool:
+        path = root / name / SPEC_FILE
+        return not path.exists() or bool(read_spec(path).classes(split))
+
+    remaining = [name for name in names if name not in missing and has_split(name)]
+    return remaining or list(filter(has_split, list_sources(root)))
 
 
 class RunData:
@@ -85,6 +103,15 @@ class RunData:
             recipe.seed if recipe.test_seed is None else recipe.test_seed,
             recipe.test_shots,
         )
+
+    def curve_tasks(self, stage: Stage) -> list[Task]:
+        """The validation tasks during a stage: the first episodes of `valid_tasks`."""
+        if stage.curve_episodes is None or not self.valid_tasks:
+            return self.valid_tasks
+        each = math.ceil(stage.curve_episodes / len(self.valid_tasks))
+        if each >= self._recipe.valid_episodes:
+            return self.valid_tasks
+        return [Task(task.store, task.sampler, each) for task in self.valid_tasks]
 
     def log_summary(self) -> None:
         log_sampling(

@@ -40,14 +40,14 @@ class Stages:
     def pretrain(self, learner: EpisodicLearner) -> None:
         """Trains the backbone of an unconditioned model as a classifier, to the last step."""
         recipe, stage = self.recipe, self.recipe.pretraining
-        classifier = self._classifier(learner)
+        classifier = self.classifier(learner)
         if stage.steps:
             with self.replicas.scope():
                 classifier.create_heads(list(self.data.class_counts().values()), recipe.seed)
             self.trainer(
                 self.run_dir.pretrain,
                 Step(classifier, self.replicas, stage=stage),
-                Validation(learner, self.reader, self.replicas, self.data.valid_tasks),
+                Validation(learner, self.reader, self.replicas, self.data.curve_tasks(stage)),
                 curve_smoothing=None,
                 title="Pre-training",
                 stage=stage,
@@ -62,7 +62,7 @@ class Stages:
 
     def estimate_statistics(self, learner: EpisodicLearner, batches: int) -> None:
         """Replaces running statistics, which lag behind the weights, with averages over batches."""
-        classifier = self._classifier(learner)
+        classifier = self.classifier(learner)
         if variables := classifier.running_variables():
             dataset = self.data.statistics_batches(self.reader)(pipeline.counter(0, batches))
             signature = [dataset.element_spec.images]
@@ -76,7 +76,7 @@ class Stages:
                 variable.assign(np.mean(values, axis=0))
         learner.origin = dataclasses.replace(learner.origin, running_statistics=True)
 
-    def _classifier(self, learner: Learner) -> Classifier:
+    def classifier(self, learner: Learner) -> Classifier:
         """A classifier on the very backbone of `learner`, which so can validate it."""
         classifier = parts.copy(self.recipe.pretraining.classifier)
         classifier.attach(learner.backbone, learner.preprocessing)

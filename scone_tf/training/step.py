@@ -1,5 +1,6 @@
 """One update: gradients of several episodes on several replicas, weighted and applied."""
 
+import itertools
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from scone_tf.core.episode import Tensor
 from scone_tf.devices.replicas import Replicas
 from scone_tf.layers.module import named_weights, sublayers
 from scone_tf.learners.base import Learner
+from scone_tf.learners.fixed_shapes import fixed_shapes
 from scone_tf.training.difficulty import Weighting
 from scone_tf.training.optimizer import Adam, KerasOptimizers, LossScale, set_local
 from scone_tf.training.recipe import Stage
@@ -47,8 +49,16 @@ def _count_images(data: Any) -> Tensor:
     return tf.cast(tf.add_n(counts), tf.float32)
 
 
+def _compiled(function: Callable[..., Any]) -> Any:
+    return tf.function(function, jit_compile=True, autograph=False)
+
+
 class Step:
     """Owns the optimiser and the traced functions. Each is traced once, whatever the episodes.
+
+    With XLA, the loss, the gradients and the update are one compiled program if the learner has
+    `fixed_shapes`. They are two if gradients must be weighted or summed in between. For other
+    learners, the backbone and the update are compiled, and the head runs op by op.
 
     Args:
         stage: Chooses the optimiser and the clipping. The default is Adam, and none.
@@ -57,6 +67,8 @@ class Step:
         variables: All that a checkpoint must hold, by name.
         skipped: Counts the updates that were left out for a non-finite loss or gradient.
         skipped_in_a_row: Counts those since the last good one.
+        fixed: The learner's `fixed_shapes`, if they are used.
+        compiled_update: Maps padded data, its number of images and the rate to the `Outcome`.
     """
 
     def __init__(
@@ -92,7 +104,17 @@ class Step:
             "skipped/total": self.skipped,
             "skipped/in_a_row": self.skipped_in_a_row,
         }
+        xla = learner.embedder.execution.xla
+        self.fixed = fixed_shapes(learner) if xla else None
+        self.compiled_update = _compiled(
+            lambda data, images, rate: self._update(self._sums(data, images), rate)
+        )
+        self._compiled_sums = _compiled(self._sums)
+        # Keras's optimisers sum over the replicas themselves, which XLA cannot.
+        compiles = xla and (replicas.count == 1 or isinstance(self._optimizer, Adam))
+        self._update_alone = _compiled(self._update) if compiles else self._update
         self.gradients: Any = None
+        self.whole: Any = None
         self._weigh = self._replicated(self._weighted)
         self._add = self._replicated(lambda *sums: tf.nest.map_structure(tf.add, *sums))
         self._apply = self._replicated(self._apply_sums)
@@ -100,11 +122,17 @@ class Step:
     def prepare(self, element_spec: Any) -> None:
         """Fixes the signature, from a dataset whose episodes have unknown sizes."""
         self.gradients = self._replicated(self._gradients, [element_spec])
+        if self.fixed and not self._weighting and self._replicas.count == 1:
+            self.whole = self._replicated(self._whole, [element_spec, tf.TensorSpec([])])
 
     def __call__(self, elements: Iterable[Any], rate: float) -> Outcome:
         """Updates the weights from per-replica episodes or batches, taken one after another."""
+        elements = iter(elements)
+        first = list(itertools.islice(elements, 2 if self.whole else 0))
+        if len(first) == 1:
+            return self.whole(first[0], tf.constant(rate, tf.float32))
         sums, weighed = None, []
-        for element in elements:
+        for element in itertools.chain(first, elements):
             new, measure = self.gradients(element)
             if self._weighting:
                 new, record = self._weigh(new, measure)
@@ -136,16 +164,26 @@ class Step:
         gradients = tape.gradient(total, values, unconnected_gradients="zero")
         return [tf.convert_to_tensor(gradient) for gradient in gradients], rest
 
+    def _whole(self, data: Any, rate: Tensor) -> Outcome:
+        assert self.fixed is not None
+        return self.compiled_update(self.fixed.pad(data), _count_images(data), rate)
+
     def _gradients(self, data: Any) -> tuple[_Sums, Tensor]:
+        if self.fixed:
+            sums = self._compiled_sums(self.fixed.pad(data), _count_images(data))
+        else:
+            sums = self._sums(data, _count_images(data))
+        return sums, self._weighting.measure(data, sums.loss) if self._weighting else sums.episodes
+
+    def _sums(self, data: Any, images: Tensor) -> _Sums:
         def scaled_loss() -> tuple[Tensor, Any]:
-            objective = self._learner.objective(data)
+            objective = (self.fixed or self._learner).objective(data)
             return (objective.loss + objective.extra_loss) * self._loss_scale.value(), objective
 
         gradients, objective = self._differentiate(scaled_loss)
         one = tf.constant(1.0)
-        scalars = (one, _count_images(data), objective.loss, objective.accuracy, one, one)
-        measure = self._weighting.measure(data, objective.loss) if self._weighting else one
-        return _Sums(*scalars, gradients, list(objective.running_values)), measure
+        scalars = (one, images, objective.loss, objective.accuracy, one, one)
+        return _Sums(*scalars, gradients, list(objective.running_values))
 
     def _weighted(self, sums: _Sums, measure: Tensor) -> tuple[_Sums, Tensor]:
         """An online weight depends on the earlier episodes, which other replicas may hold."""
@@ -166,8 +204,10 @@ class Step:
         return tf.distribute.get_replica_context().all_reduce("SUM", placed)
 
     def _apply_sums(self, sums: _Sums, rate: Tensor) -> Outcome:
-        # Reduced before the check, so that one replica's overflow makes all of them skip.
-        sums = self._summed_over_replicas(sums)
+        # Summed before the check, so that one replica's overflow makes all of them skip.
+        return self._update_alone(self._summed_over_replicas(sums), rate)
+
+    def _update(self, sums: _Sums, rate: Tensor) -> Outcome:
         sample_size = tf.math.divide_no_nan(tf.square(sums.weights), sums.squared_weights)
         penalties, _ = self._differentiate(lambda: (self._learner.penalty(), None))
         factor = 1 / (tf.maximum(sample_size, 1) * self._loss_scale.value())

@@ -38,9 +38,9 @@ class Validation:
             self._folder.write_difficulties(step, difficulties)
         return {source: float(each.accuracies.mean()) for source, each in scores.items()}
 
-    def accuracy(self, tasks: Sequence[Task] = ()) -> float:
-        """Averaged over the tasks; by default its own."""
-        scores = map(self._evaluator.finite_scores, tasks or self._tasks)
+    def accuracy(self, tasks: Sequence[Task]) -> float:
+        """Averaged over the tasks."""
+        scores = map(self._evaluator.finite_scores, tasks)
         return float(np.mean([each.accuracies.mean() for each in scores]))
 
     def tracking(self, steps: Iterable[int]) -> dict[str, Any] | None:

@@ -68,6 +68,14 @@ def test_resnet_gradients_equal_the_plain_computation(layout, statistics, monkey
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("pad", [False, True])
+def test_recomputed_segments_equal_the_plain_computation(pad):
+    execution = Execution(chunk_size=3, taped_images=3, pad=pad, by_segments=True)
+    learner = make_learner(ResNet(18, width=2), 32, execution, statistics="support")
+    assert_plain(learner, make_episode((1, 3), 2, size=32), signature=None)
+
+
+@pytest.mark.slow
 def test_winograd_combines_with_recomputation(monkeypatch):
     monkeypatch.setattr(winograd, "MIN_CHANNELS", 8)
     execution = Execution(chunk_size=4, taped_images=4, for_cpu=True)

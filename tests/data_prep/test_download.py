@@ -74,6 +74,15 @@ def local_dtd(server, monkeypatch):
     monkeypatch.setattr(sources.load("dtd"), "downloads", lambda _: [local])
 
 
+def test_fungis_refusal_says_what_is_known_and_where_a_copy_goes(server, tmp_path):
+    server.body = None
+    for real in sources.load("fungi").downloads("fungi"):
+        with pytest.raises(InputError, match="no official mirror") as refusal:
+            download.provide(tmp_path, [dataclasses.replace(real, url=server.url + real.name)])
+        assert str(tmp_path / real.name) in str(refusal.value)
+        assert "Try again later" not in str(refusal.value)
+
+
 def test_the_command_downloads_once_and_only_when_asked(server, local_dtd, tmp_path):
     assert_refused(attempt("dtd", tmp_path / "new", tmp_path / "a"), "pass --download")
     assert not server.ranges

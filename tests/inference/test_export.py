@@ -70,6 +70,8 @@ def test_command_class_and_both_exports_agree(models, tmp_path, name):
     last = loaded.signatures["pixels"](pixels=tf.constant(np.asarray(Image.open(paths[-1]))[None]))
     np.testing.assert_allclose(last["probabilities"], scores[-1:], atol=1e-4)
     assert loaded.signatures["class_names"]()["class_names"].numpy()[1].decode() == "grün"
+    names = loaded.signatures["names"](index=tf.constant([1, 0]))["name"].numpy()
+    assert [name.decode() for name in names] == list(samples.SHOTS)[1::-1]
     graph = (tmp_path / "served" / "saved_model.pb").read_bytes()
     assert b"PyFunc" not in graph  # Such an op would call back into this package.
 

@@ -33,6 +33,16 @@ def test_a_smaller_budget_keeps_fewer_activations():
     assert tighter.chunk_size < tight.chunk_size
 
 
+@pytest.mark.parametrize(
+    ("statistics", "support", "expected"),
+    [("support", 500, True), ("support", 50, False), ("batch", 50, True), ("frozen", 500, False)],
+)
+def test_segments_are_recomputed_only_where_one_pass_is_too_large(statistics, support, expected):
+    learner = make_learner(statistics=statistics)
+    memory.fit_to_memory(learner, Hardware("float32", 0.01), Replicas(), (5, support, 500))
+    assert learner.embedder.execution.by_segments == expected
+
+
 def test_xla_comes_with_padding():
     execution = Hardware(xla=True).execution(make_learner().embedder, Replicas())
     assert (execution.xla, execution.pad, execution.for_cpu) == (True, True, False)
@@ -56,13 +66,11 @@ def test_the_largest_episode_is_tried_until_it_fits(capacity, monkeypatch):
         assert 50 <= learner.embedder.execution.taped_images <= 100
 
 
-def test_the_trial_runs_real_gradients_and_leaves_the_weights(caplog, monkeypatch):
+def test_the_trial_runs_real_gradients_and_leaves_the_weights(monkeypatch):
     norms, global_norm = [], tf.linalg.global_norm
     monkeypatch.setattr(tf.linalg, "global_norm", lambda x: norms.append(len(x)) or global_norm(x))
     learner = make_learner(train_only="film")
     before = learner.get_weights()
-    with caplog.at_level("INFO", "scone_tf"):
-        memory.fit_to_memory(learner, Hardware("float32"), Replicas(), (3, 7, 6), trial=True)
+    memory.fit_to_memory(learner, Hardware("float32"), Replicas(), (3, 7, 6), trial=True)
     assert norms == [len(learner.trainable_weights)]
-    assert "up to 13 images" in caplog.text
     assert all((old == new).all() for old, new in zip(before, learner.get_weights(), strict=True))

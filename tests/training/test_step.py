@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from scone_tf.backbones.conv4 import Conv4
 from scone_tf.backbones.embedding import Execution
 from scone_tf.devices.replicas import Replicas
+from scone_tf.heads.centroid import EuclideanHead
+from scone_tf.learners.fixed_shapes import fixed_shapes
 from scone_tf.training.step import Step
 from tests.miniatures import EPISODE_SPEC, arrays, distance, make_episode, make_learner
 from tests.oracles import plain_computation
@@ -66,3 +69,41 @@ def test_200_random_episodes_trace_once(monkeypatch):
         )
     assert len(traces) == 1
     assert step.variables["adam/updates"].numpy() == 200
+
+
+@pytest.mark.parametrize("statistics", ["frozen", "support", "batch", "running", "running_joint"])
+def test_fixed_shapes_give_the_learners_objective(statistics):
+    learner = make_learner(
+        head=EuclideanHead(0.1) if statistics in ("support", "running") else None,
+        statistics=statistics, film_penalty=0.1, penalised_rows="mixed",
+    )  # fmt: skip
+
+    def computed(objective, data):
+        with tf.GradientTape() as tape:
+            found = objective(data)
+            loss = found.loss + found.extra_loss
+        return tf.nest.flatten(found), tape.gradient(loss, learner.trainable_weights)
+
+    expected = computed(learner.objective, EPISODES[0])
+    learner.set_execution(Execution(chunk_size=8, pad=True))
+    fixed = fixed_shapes(learner)
+    values, gradients = computed(fixed.objective, fixed.pad(EPISODES[0]))
+    assert distance(values, expected[0]) < 1e-5
+    assert distance(gradients, expected[1]) < 1e-4
+
+
+@pytest.mark.slow
+def test_the_compiled_step_makes_the_plain_update_and_skips_a_bad_one():
+    learner = make_learner(execution=Execution(chunk_size=32, pad=True, xla=True))
+    _, loss, expected = plain_computation(learner, EPISODES[0])
+    step = prepared(learner)
+    outcome = step(EPISODES[:1], 1e-3)
+    assert (float(outcome.loss), outcome.images) == (pytest.approx(loss, rel=1e-4), 20)
+    assert distance(applied_gradients(step, learner), expected) < 1e-4
+    shapes = [[x.shape for x in tf.nest.flatten(step.fixed.pad(e))] for e in EPISODES]
+    assert shapes[0] == shapes[1]  # So another way and other shots need no new program.
+    learner.head.factor.assign(np.nan)
+    before = arrays(learner)
+    step(EPISODES[1:], 1e-3)
+    assert step.skipped.numpy() == 1
+    np.testing.assert_equal(arrays(learner), before)
