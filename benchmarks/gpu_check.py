@@ -58,17 +58,18 @@ TOLERANCES = {"float32": (1e-4, 2e-2), "mixed_bfloat16": (5e-2, 0.7), "mixed_flo
 def write_photos(folder: Path, classes: int, each: int, size: tuple[int, int]) -> ClassStore:
     """Smooth pictures with grain, which at 500 x 375 decode about as slowly as ImageNet's."""
     rng = np.random.default_rng(0)
+
+    def photo(pattern: np.ndarray) -> bytes:
+        coarse = (pattern + rng.integers(0, 60, pattern.shape)).astype(np.uint8)
+        pixels, encoded = np.asarray(Image.fromarray(coarse).resize(size)), io.BytesIO()
+        grain = rng.integers(0, 36, (*pixels.shape[:2], 1), np.uint8)
+        Image.fromarray(pixels // 8 * 7 + grain).save(encoded, "JPEG", quality=92)
+        return encoded.getvalue()
+
     folder.mkdir()
     for class_id in range(classes):
-        pattern = rng.integers(0, 160, (6, 8, 3))
-        with open(folder / FILE_PATTERN.format(class_id), "wb") as file:
-            for _ in range(each):
-                coarse = (pattern + rng.integers(0, 60, pattern.shape)).astype(np.uint8)
-                pixels = np.asarray(Image.fromarray(coarse).resize(size))
-                encoded = io.BytesIO()
-                grain = rng.integers(0, 36, (*pixels.shape[:2], 1), np.uint8)
-                Image.fromarray(pixels // 8 * 7 + grain).save(encoded, "JPEG", quality=92)
-                file.write(records.frame(records.make_example(encoded.getvalue(), class_id)))
+        photos = map(photo, [rng.integers(0, 160, (6, 8, 3))] * each)
+        records.write_class(folder / FILE_PATTERN.format(class_id), photos, class_id)
     names = tuple(map(str, range(classes)))
     write_spec(folder, DatasetSpec(folder.name, names, (each,) * classes, (classes, 0, 0)))
     return ClassStore(folder)

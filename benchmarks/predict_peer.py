@@ -16,7 +16,9 @@ from PIL import Image
 _BATCH = 8
 
 
-def _network(name: str) -> tuple[Callable[[Any], Any], Callable[[Any], Any]]:
+def _network(
+    name: str, precision: str = "float32"
+) -> tuple[Callable[[Any], Any], Callable[[Any], Any]]:
     """Returns a model's preprocessing of one picture, and its features of a batch."""
     name = name.removeprefix("hf://")
     if name.startswith("timm/"):
@@ -24,13 +26,15 @@ def _network(name: str) -> tuple[Callable[[Any], Any], Callable[[Any], Any]]:
 
         model = timm.create_model(f"hf_hub:{name}", pretrained=True, num_classes=0).eval()
         return timm.data.create_transform(**timm.data.resolve_model_data_config(model)), model
+    import torch
     import transformers
 
+    dtype = getattr(torch, precision)
     processor = transformers.AutoImageProcessor.from_pretrained(name)
-    model = transformers.AutoModel.from_pretrained(name).eval()
+    model = transformers.AutoModel.from_pretrained(name).eval().to(dtype)
     return (
         lambda image: processor(image, return_tensors="pt").pixel_values[0],
-        lambda batch: model(batch).pooler_output,
+        lambda batch: model(batch.to(dtype)).pooler_output.float(),
     )
 
 
@@ -84,15 +88,19 @@ def episodes(source: str, output: str) -> None:
 
 
 def label(name: str, support: str, query: str) -> None:
-    """Labels a folder. Prints the labels, and the seconds that the queries took."""
+    """Labels a folder in each precision that the CPU has, and prints the queries' seconds."""
     from sklearn.linear_model import LogisticRegression
 
-    network, examples = _network(name), sorted(Path(support).glob("*/*"))
+    examples, seconds = sorted(Path(support).glob("*/*")), {}
     names = [path.parent.name for path in examples]
-    head = LogisticRegression(max_iter=1000).fit(_embed(network, examples), names)
-    start = time.perf_counter()
-    labels = head.predict(_embed(network, sorted(Path(query).iterdir())))
-    print(json.dumps({"seconds": time.perf_counter() - start, "labels": labels.tolist()}))
+    has_bfloat16 = "_bf16" in Path("/proc/cpuinfo").read_text()
+    for precision in ("float32", "bfloat16") if has_bfloat16 else ("float32",):
+        network = _network(name, precision)
+        head = LogisticRegression(max_iter=1000).fit(_embed(network, examples), names)
+        start = time.perf_counter()
+        head.predict(_embed(network, sorted(Path(query).iterdir())))
+        seconds[precision] = time.perf_counter() - start
+    print(json.dumps(seconds))
 
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
-"""Images a second of `predict`, against transformers' DINOv2-small with scikit-learn.
+"""Times `predict` beside transformers' DINOv2-small with scikit-learn, and beside an old release.
 
-  python benchmarks/predict_speed.py --peer_python=PYTHON --photos=CLASS_FOLDERS
+  python benchmarks/predict_speed.py --peer_python=PYTHON --photos=CLASS_FOLDERS --old=CHECKOUT
 
-Both sides label the same files, from disk to label, after learning from the same examples. They
-take turns. The exit status is 1 if the default is the slower.
+All sides label the same files, from disk to label, after learning from the same examples. They take
+turns. With a checkout of an old release, both releases also label one image in a new process.
 """
 
 import argparse
@@ -18,21 +18,35 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import scone_tf
 from scone_tf.inference.settings import DEFAULT_MODEL
 from scone_tf.system import console
 
 PEER = Path(__file__).with_name("predict_peer.py")
-OTHERS = ("hf://timm/resnet18.a1_in1k", "hf://timm/resnet50.a1_in1k")
-CLASSES, SHOT, QUERIES = 4, 2, 12
+CLASSES, SHOT, QUERIES = 4, 2, 24
+OURS: dict[str, dict[str, Any]] = {
+    "The default": {},
+    "--precision=float32": {"precision": "float32"},
+    "--head=means": {"head": "means"},
+    "--model=fast": {"model": "fast"},
+    "--model=accurate": {"model": "accurate"},
+    "ResNet-18": {"model": "hf://timm/resnet18.a1_in1k"},
+    "ResNet-50": {"model": "hf://timm/resnet50.a1_in1k"},
+}
 
 
 def seconds(function: Callable[..., Any], *arguments: Any, **options: Any) -> float:
     start = time.perf_counter()
     function(*arguments, **options)
     return time.perf_counter() - start
+
+
+def spread(values: list[float]) -> str:
+    return f"{statistics.median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
+
+
+def ratios(first: list[float], second: list[float]) -> str:
+    return spread([a / b for a, b in zip(first, second, strict=True)])
 
 
 def copy_photos(photos: Path, support: Path, query: Path) -> None:
@@ -44,54 +58,61 @@ def copy_photos(photos: Path, support: Path, query: Path) -> None:
             shutil.copy(path, target / f"{folder.name}_{path.name}")
 
 
-def head_seconds() -> list[list[str]]:
-    """Fitting and leaving out, on 65 clusters of 5 random features."""
-    from scone_tf.heads.logistic import LogisticHead
-    from scone_tf.heads.whitened import WhitenedHead
-    from scone_tf.inference.held_out import CrossValidator
+def many_images(peer_python: str, support: Path, query: Path, rounds: int) -> None:
+    ours = {name: scone_tf.FewShotClassifier(**each).fit(support) for name, each in OURS.items()}
+    times: dict[str, list[float]] = {}
+    for _ in range(rounds):
+        command = [peer_python, PEER, "label", DEFAULT_MODEL, support, query]
+        printed = subprocess.run(command, capture_output=True, check=True).stdout
+        found = {f"transformers, {name}": each for name, each in json.loads(printed).items()}
+        found |= {name: seconds(classifier.predict, query) for name, classifier in ours.items()}
+        for name, taken in found.items():
+            times.setdefault(name, []).append(taken)
+    peers = [taken for name, taken in times.items() if name not in OURS]
+    faster, plain = min(peers, key=statistics.median), times["transformers, float32"]
+    rows = [
+        [name, f"{CLASSES * QUERIES / statistics.median(taken):.1f}", ratios(faster, taken),
+         ratios(plain, taken)]
+        for name, taken in times.items()
+    ]  # fmt: skip
+    print(console.table(["", "Images a second", "Over the faster peer", "Over float32"], rows))
 
-    rng, labels, rows = np.random.default_rng(0), np.arange(325, dtype=np.int32) % 65, []
-    features = (rng.normal(size=(65, 384))[labels] + rng.normal(size=(325, 384))).astype("f4")
-    for name, head in (("means", WhitenedHead()), ("logistic", LogisticHead())):
-        validator = CrossValidator(head, 384)
-        fit = min(seconds(validator.judge, features, labels, features) for _ in range(3))
-        rows.append([name, f"{fit:.3f}", f"{seconds(validator, features, labels):.1f}"])
-    return rows
+
+def one_image(old: Path, support: Path, image: Path, rounds: int) -> None:
+    """Each release uses a classifier that it has saved itself, and no cache of features."""
+
+    def predict(checkout: Path, *flags: str) -> None:
+        command = [sys.executable, "-m", "scone_tf.predict", f"--query={image}", *flags]
+        subprocess.run(command, cwd=checkout, capture_output=True, check=True)
+
+    sides = {old: [], Path(scone_tf.__file__).parents[1]: ["--nocache"]}
+    saved = {checkout: support.with_name(f"{i}.safetensors") for i, checkout in enumerate(sides)}
+    times: dict[Path, list[float]] = {checkout: [] for checkout in sides}
+    for checkout, flags in sides.items():
+        predict(checkout, f"--support={support}", f"--save={saved[checkout]}", *flags)
+    for _ in range(rounds):
+        for checkout, flags in sides.items():
+            given = f"--classifier={saved[checkout]}"
+            times[checkout].append(seconds(predict, checkout, given, *flags))
+    before, now = times.values()
+    print(f"One image: {spread(now)} s. The old release: {spread(before)} s.")
+    print(f"Ratio: {ratios(now, before)}.")
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer_python", required=True)
     parser.add_argument("--photos", type=Path, required=True)
+    parser.add_argument("--old", type=Path)
     parser.add_argument("--rounds", type=int, default=3)
-    options, count = parser.parse_args(), CLASSES * QUERIES
-    rates: dict[str, list[float]] = {"peer": [], "default": []}
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         support, query = Path(scratch, "support"), Path(scratch, "query")
         copy_photos(options.photos, support, query)
-        classifier, whole = scone_tf.FewShotClassifier().fit(support), []
-        for _ in range(options.rounds):
-            command = [options.peer_python, PEER, "label", DEFAULT_MODEL, support, query]
-            start = time.perf_counter()
-            printed = subprocess.run(command, capture_output=True, check=True).stdout
-            whole.append(time.perf_counter() - start)
-            rates["peer"].append(count / json.loads(printed)["seconds"])
-            rates["default"].append(count / seconds(classifier.predict, query))
-        flags = [f"--support={support}", f"--query={query}"]
-        command = [sys.executable, "-m", "scone_tf.predict", *flags]
-        ours = seconds(subprocess.run, command, capture_output=True, check=True)
-        cases = {"--pooling=model": {"pooling": "model"}} | {x: {"model": x} for x in OTHERS}
-        for name, settings in cases.items():
-            classifier = scone_tf.FewShotClassifier(**settings).fit(support)
-            rates[name] = [count / seconds(classifier.predict, query)]
-    rows = [[name, ", ".join(f"{rate:.2f}" for rate in found)] for name, found in rates.items()]
-    print(console.table(["", "images a second"], rows), end="\n\n")
-    print(console.table(["head", "seconds to fit", "to leave out"], head_seconds()), end="\n\n")
-    ratio = statistics.median(rates["default"]) / statistics.median(rates["peer"])
-    print(f"Whole command: {ours:.0f} s; the peer's script: {statistics.median(whole):.0f} s.")
-    print(f"Default over peer: {ratio:.2f} (target: at least 1).")
-    return int(ratio < 1)
+        if options.old:
+            one_image(options.old, support, min(query.iterdir()), options.rounds)
+        many_images(options.peer_python, support, query, options.rounds)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -6,6 +6,8 @@ RECORDS holds `caltech101` and `cifar100_small`. PEERS is an environment with to
 and easyfsl. Both sides use a GPU if they find one. Run nothing else meanwhile.
 """
 
+import functools
+import itertools
 import json
 import statistics
 import subprocess
@@ -39,6 +41,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_list("networks", list(NETWORKS), "ResNet-18 at 128 px, Conv4 at 32 px.", **own)
     flags.DEFINE_integer("rounds", 3, "Turns of each contestant.", 1, **own)
     flags.DEFINE_integer("episodes", None, "Per turn. A GPU wants 50 or more.", 1, **own)
+    flags.DEFINE_boolean("warm", False, "Train from our cache of resized images.", **own)
     flags.DEFINE_integer("afresh", 600, "Test episodes to time afresh; scaled to 600.", 1, **own)
 
 
@@ -53,7 +56,7 @@ def training(values: flags.FlagValues, network: str) -> None:
     source, episodes = NETWORKS[network]
     episodes = values.episodes or episodes
     store = open_sources(cli.require_records_root(values), [source])[source]
-    lines = []
+    lines, warm = [], episodes * values.rounds + 1 if values.warm else 0
     command = [values.peer_python, Path(__file__).with_name("speed_peers.py")]
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with tempfile.TemporaryDirectory() as folder:
@@ -70,12 +73,11 @@ def training(values: flags.FlagValues, network: str) -> None:
                 return turn
 
             for work, (mode, trained, others) in CONTESTS.items():
-                turns = {"scone_tf": speed_ours.Training(store, network, mode, trained, 200)}
+                ours = functools.partial(speed_ours.Training, store, network, mode, trained)
+                turns = {"scone_tf": ours(200, warm)}
                 for name in others:
                     turns[name] = (
-                        speed_ours.Training(store, network, mode, trained, 1)
-                        if name.startswith("scone_tf")
-                        else peer(name, mode, trained)
+                        ours(1, warm) if name.startswith("scone_tf") else peer(name, mode, trained)
                     )
                 lines += contest(work, turns, values.rounds, episodes)
     header = ["work", "contestant", "images/s", "scone_tf over it", "input wait, %"]
@@ -105,10 +107,11 @@ def contest(work: str, turns: dict[str, Any], rounds: int, episodes: int) -> lis
 
 
 def memory(network: str) -> None:
-    for mode, budget in (("frozen", 0.75), ("support", 0.75)):
-        command = [sys.executable, Path(__file__).with_name("speed_ours.py"), network, mode, budget]
+    script, budget = Path(__file__).with_name("speed_ours.py"), 0.75
+    for mode, precision in itertools.product(("frozen", "support"), ("float32", "mixed_bfloat16")):
+        command = [sys.executable, script, network, mode, precision, budget]
         peak = subprocess.check_output(list(map(str, command)), text=True).strip()
-        print(f"Memory, {network}, 1,000 images, {mode}, budget {budget} GiB: {peak}")
+        print(f"Memory, {network}, 1,000 images, {mode}, {precision}, budget {budget} GiB: {peak}")
 
 
 def main(values: flags.FlagValues, arguments: list[str]) -> None:

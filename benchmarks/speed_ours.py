@@ -76,14 +76,19 @@ def write_episodes(store: ClassStore, folder: Path, count: int) -> None:
 
 
 class Training:
-    """The trainer's own reader and step, with default settings but no cache of decoded images."""
+    """The trainer's own reader and step, with default settings.
+
+    Args:
+        warm: How many episodes are read beforehand, into the cache. With 0 there is no cache.
+    """
 
     def __init__(
-        self, store: ClassStore, network: str, mode: str, trained: str | None, rows: int
+        self, store: ClassStore, network: str, mode: str, trained: str | None, rows: int, warm: int
     ) -> None:
         learner, sampler = make_learner(network, mode, trained, rows), _sampler(store)
         fit_to_memory(learner, hardware.Hardware(), REPLICAS, sampler.largest_episode())
-        reader = pipeline.Reader(learner.preprocessing)
+        reader = pipeline.Reader(learner.preprocessing, hardware.GIB if warm else 0)
+        list(reader.episodes([store], [sampler], pipeline.counter(0, warm)))
         dataset = REPLICAS.feed(lambda n: reader.episodes([store], [sampler], n, Augmentation()), 0)
         self._step, self._episodes = Step(learner, REPLICAS), iter(dataset)
         self._step.prepare(dataset.element_spec)
@@ -118,9 +123,9 @@ def time_testing(store: ClassStore, network: str, afresh: int) -> str:
     )
 
 
-def peak_memory(network: str, mode: str, budget: float) -> str:
+def peak_memory(network: str, mode: str, precision: str, budget: float) -> str:
     learner, largest = make_learner(network, mode, None, 200), (50, 500, 500)
-    fit_to_memory(learner, hardware.Hardware(memory_gib=budget), REPLICAS, largest)
+    fit_to_memory(learner, hardware.Hardware(precision, budget), REPLICAS, largest)
     episode, step = (
         blank_episode(*largest, learner.preprocessing.image_size),
         Step(learner, REPLICAS),
@@ -140,4 +145,4 @@ def peak_memory(network: str, mode: str, budget: float) -> str:
 
 
 if __name__ == "__main__":
-    print(peak_memory(sys.argv[1], sys.argv[2], float(sys.argv[3])))
+    print(peak_memory(*sys.argv[1:4], float(sys.argv[4])))

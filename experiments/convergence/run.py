@@ -26,6 +26,7 @@ ROWS = [
     "train_only='film'", "finetune_steps=3000", "Finetuning.decay_every=750",
     "train/EpisodeConfig.shot_power=1",
 ]  # fmt: skip
+ONE_ROW = "ShotConditioning.max_shot=1"
 METHODS = {
     "Pre-trained": ["include 'parts/method/pretrained.gin'"],
     "All shots": ["include 'parts/method/all_shots.gin'"],
@@ -33,15 +34,15 @@ METHODS = {
     "40-shot": [FIXED, "fixed_shot=40", "Recipe.validate_like_test=False"],
     "SCONE": [],
     "SCONE, rate 1": ["Finetuning.film_rate_multiplier=1"],
-    "SCONE, smoothing 0.99": ["ShotConditioning.smoothing=0.99"],
     "Rows": ROWS,
-    "Rows, one row": [*ROWS, "ShotConditioning.max_shot=1"],
-    "Rows, even shots": [*ROWS, "train/EpisodeConfig.shot_power=0"],
-    "Rows, rate 3": [*ROWS, "Finetuning.film_rate_multiplier=3"],
-    "Rows, rate 30": [*ROWS, "Finetuning.film_rate_multiplier=30"],
-    "Rows, no smoothing": [*ROWS, "ShotConditioning.smoothing=0"],
+    "Rows, one row": [*ROWS, ONE_ROW],
+    "Rows, rate 1": [*ROWS, "Finetuning.film_rate_multiplier=1"],
+    "Rows, smoothing 0.99": [*ROWS, "ShotConditioning.smoothing=0.99"],
     "Rows, penalty on all": [*ROWS, "penalised_rows='all'"],
     "Rows, SGD": [*ROWS, "Finetuning.optimizer='SGD'", "Finetuning.learning_rate=2e-2"],
+    # The most that a row could gain, if all episodes were its own.
+    "Rows, only 1 shot": [*ROWS, ONE_ROW, "train_shots=1"],
+    "Rows, only 40 shots": [*ROWS, ONE_ROW, "train_shots=40"],
 }
 
 
