@@ -13,7 +13,7 @@ from tests.miniatures import assert_refused, call, call_train
 @pytest.mark.parametrize(
     ("flag", "phrases"),
     [
-        ("--test_sources=glyph", ["no source 'glyph'", "Did you mean 'glyphs'", "pass --test_s"]),
+        ("--test_sources=glyph", ["no source 'glyph'", "Did you mean 'glyphs'", "runs without"]),
         ("--gin_bindings=test_shots=[1, 40]", ["need 43 images", "has 16", "Lower the shot"]),
         ("--gin_bindings=valid/EpisodeConfig.way=6", ["runes/valid has 5"]),
         ("--gin_bindings=fintune_steps=3", ["finetune_steps"]),

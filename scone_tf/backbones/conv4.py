@@ -23,7 +23,10 @@ def pooled_blocks(x: Tensor, units: list[ConvNorm], context: Context) -> Tensor:
 class Conv4(Backbone):
     """Four times a 3 x 3 convolution, batch norm, ReLU and 2 x 2 max-pooling.
 
+        MetricLearner().attach(Conv4(width=64), Preprocessing(84))  # 1,600 features.
+
     Args:
+        width: The channels of each convolution.
         pooling: What becomes of the last map: 'flatten', or a global 'max', as FEAT has it.
     """
 

@@ -230,12 +230,12 @@ class Embedder:
         ((name, (example_mean, _)),) = measured.items()
         size, row = self.execution.chunk_size, tf.TensorSpec([2, *example_mean.shape])
         rows = recomputing.recomputed_in_chunks(measure, measure, state, images, size, row)
-        mean = tf.reduce_mean(rows[:, 0], 0)
-        moments = {name: (mean, tf.reduce_mean(rows[:, 1] + tf.square(rows[:, 0] - mean), 0))}
-        state, row = (
-            state._replace(moments=moments),
-            tf.TensorSpec(example.shape[1:], example.dtype),
-        )
+        # Without `keepdims`, the gradient of a mean makes the host wait for a GPU.
+        mean = tf.reduce_mean(rows[:, 0], 0, keepdims=True)
+        variance = tf.reduce_mean(rows[:, 1] + tf.square(rows[:, 0] - mean), 0, keepdims=True)
+        moments = {name: (mean[0], variance[0])}
+        state = state._replace(moments=moments)
+        row = tf.TensorSpec(example.shape[1:], example.dtype)
         maps = recomputing.recomputed_in_chunks(apply, apply, state, images, size, row)
         return maps, dict(moments)
 

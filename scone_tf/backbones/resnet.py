@@ -45,6 +45,8 @@ class ResidualBlock(Module):
 class ResNet(Backbone):
     """A ResNet up to its global average pooling.
 
+        MetricLearner().attach(ResNet(depth=18), Preprocessing(128))  # 512 features.
+
     Args:
         depth: 18, 34, 50, 101 or 152.
         layout: 'torchvision', which public weights have; or 'meta_dataset', which resizes its

@@ -87,7 +87,7 @@ class _Block(Module):
 class ViT(Backbone):
     """A vision transformer up to its normalised class token. The defaults are DINOv2-small's.
 
-        learner.attach(ViT(width=192, depth=6, heads=3, hidden=768), Preprocessing(112))
+        MetricLearner().attach(ViT(width=192, depth=6, heads=3, hidden=768), Preprocessing(112))
 
     Args:
         width: Channels of a token.

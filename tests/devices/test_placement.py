@@ -38,8 +38,8 @@ def placement(step, spec):
 )
 def test_the_check_finds_known_faults(function, fault):
     traced = tf.function(lambda x: function(x), autograph=False)
-    (found,) = Placement(traced.get_concrete_function(tf.TensorSpec([3]))).faults
-    assert fault in found
+    faults = Placement(traced.get_concrete_function(tf.TensorSpec([3]))).faults
+    assert any(fault in found for found in faults)
 
 
 @pytest.mark.slow

@@ -163,6 +163,7 @@ def test_a_backbone_trains_under_them():
 
 
 @pytest.mark.parametrize("name", ["alpha_tim", "laplacian_shot"])
+@pytest.mark.slow
 def test_a_classifier_takes_them_and_keeps_them(name, tmp_path):
     learner, episode = make_learner(head=HEADS[name](), max_shot=1), make_episode((2, 3, 4))
     classifier = scone_tf.FewShotClassifier(make_learner(max_shot=1), head=HEADS[name]())

@@ -148,6 +148,7 @@ def test_a_stopped_run_goes_on_where_it_was(here, models, embedded):
     assert sum(embedded) == 6
 
 
+@pytest.mark.slow
 def test_whatever_changes_the_features_changes_the_key(here, models):
     paths = sorted((here / "support").rglob("*.png"))
     cases = [

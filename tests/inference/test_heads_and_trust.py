@@ -38,6 +38,7 @@ def test_whitened_logits_are_cosines_in_the_whitened_space(size):
 
 
 @pytest.mark.parametrize(("shots", "size"), [((1, 2, 4), 3), ((1, 2, 4), 9), ((1, 1, 1), 9)])
+@pytest.mark.slow
 def test_the_whitened_heads_gradient_matches_finite_differences(shots, size):
     features, labels = clusters(shots, size)
     head, query = WhitenedHead(2.0, 1.0), np.float32(np.cos(np.arange(size)))[None]

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from scone_tf import predict
-from scone_tf.inference import gallery, labelling, rows
+from scone_tf.inference import gallery, rows
 from scone_tf.inference.prediction import Prediction
 from tests.inference import samples
 from tests.miniatures import assert_refused, call
@@ -102,7 +102,7 @@ def test_a_stopped_run_keeps_its_rows_and_the_earlier_result(here, monkeypatch):
         yield Prediction("red", 1.0, 0.0, (("red", 1.0),)), None
         signal.raise_signal(signal.SIGTERM)
 
-    monkeypatch.setattr(labelling, "predictions", predictions)
+    monkeypatch.setattr("scone_tf.inference.classifier.predictions", predictions)
     Path("out.csv").write_text("earlier")
     done = call(predict, "--classifier=saved", "--query=query", "--output=out.csv")
     assert done.status == 128 + signal.SIGTERM

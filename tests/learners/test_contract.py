@@ -100,6 +100,7 @@ def test_a_query_scores_the_same_alone_and_in_company(learner):
     np.testing.assert_allclose(alone, learner(episode)[4:5], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_evaluation_changes_no_variable_and_keeps_no_state(learner):
     before, first = arrays(learner), learner(make_episode())
     learner(make_episode((2, 2), seed=1))
@@ -129,6 +130,7 @@ def test_shared_features_give_the_same_logits(learner):
     np.testing.assert_allclose(found, learner(episode), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_saved_model_gives_the_same_logits(learner, tmp_path):
     model = with_origin(learner, Origin("test"))
     model_store.save(tmp_path / "model", model)

@@ -23,5 +23,5 @@ def load(session, model, support=None, unknown=False):
     labels = given.read(support, alone=False) if support else None
     examples = loading.take_examples(session, labels, cache) if labels else []
     parameters = {"model": model, "head": "auto", "pooling": "auto", "reading": None}
-    model = Model(parameters | {"unknown": unknown}, cache, paths, labels)
+    model = Model(parameters | {"unknown": unknown, "precision": "auto"}, cache, paths, labels)
     loading.load(session, model, paths, examples)

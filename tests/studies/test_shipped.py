@@ -77,6 +77,7 @@ def test_a_small_study_runs_from_records_to_report(name, miniature_records, tmp_
         ("difficulty_small", [], 2 * 3 + 11),
     ],
 )
+@pytest.mark.slow
 def test_a_study_lists_its_runs(name, flags, count, tmp_path):
     finished = call(study, f"gin/studies/{name}.toml", f"--output={tmp_path}/a b", "--list", *flags)
     commands = [words for line in finished.out.splitlines() if (words := shlex.split(line, True))]
