@@ -68,7 +68,7 @@ def seconds_per_image(extractor: Any) -> float:
 
 
 def write_pile(folder: Path, count: int, extractor: Any) -> None:
-    rng, size = np.random.default_rng(count), extractor.featurizer.size
+    rng, size = np.random.default_rng(count), extractor.featurizer.learner.feature_size
     centres, table = rng.normal(size=(CLASSES, size)), ["path,label\n"]
     for start in range(0, count, 1000):
         (part := folder / "photos" / str(start)).mkdir(parents=True)

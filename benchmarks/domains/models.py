@@ -2,7 +2,8 @@
 
   python benchmarks/domains/models.py DATA WORK
 
-It takes 30 images of each class of the six domains. WORK keeps the features.
+It takes up to ten classes of each of the six domains, and 15 images of each class.
+WORK keeps the features.
 """
 
 import sys
@@ -24,11 +25,11 @@ MODELS = {
     "ResNet-18": ("hf://timm/resnet18.a1_in1k", "bfloat16"),
     "ResNet-50": ("hf://timm/resnet50.a1_in1k", "bfloat16"),
 }
-EPISODES = {"1": 60, "5": 20, "20": 8}
-IMAGES = 30
+EPISODES = {1: 60, 5: 30}
+CLASSES, IMAGES = 10, 15
 
 
-def answers(data: Path, work: Path, title: str) -> dict[tuple[str, str], tuple[np.ndarray, ...]]:
+def answers(data: Path, work: Path, title: str) -> dict[tuple[str, int], tuple[np.ndarray, ...]]:
     """By domain and shot, the predicted and the true labels, each [episodes, queries]."""
     from scone_tf.inference import defaults, embedding, held_out
 
@@ -37,17 +38,18 @@ def answers(data: Path, work: Path, title: str) -> dict[tuple[str, str], tuple[n
     judge = held_out.CrossValidator(head, featurizer.learner.feature_size).judge
     for number, name in enumerate(sources.DOMAINS):
         source, path = sources.load(data, name), work / f"{title} on {name}.npy"
-        by_class = [np.flatnonzero(source.labels == label) for label in np.unique(source.labels)]
         rng = np.random.default_rng([2, number])
-        taken = np.concatenate([rng.permutation(own)[:IMAGES] for own in by_class])
+        taken = sources.grid(source.labels, CLASSES, IMAGES, rng)
         if not path.exists():
-            paths = [str(source.images[i]) for i in taken]
+            paths = [str(source.images[i]) for i in taken.ravel()]
             extractor = embedding.open_extractor(featurizer, None, None, paths)
             with files.atomic_write(path) as file:
                 np.save(file, embedding.embed_files(extractor, paths)[2])
-        features, labels = np.load(path), source.labels[taken]
+        features, labels = np.load(path), np.arange(len(taken), dtype=np.int32).repeat(IMAGES)
+        positions = np.arange(taken.size).reshape(taken.shape)
         for shot, count in EPISODES.items():
-            episodes = [sources.episode(labels, None, shot, rng) for _ in range(count)]
+            orders = (rng.permuted(positions, axis=1) for _ in range(count))
+            episodes = [(order[:, :shot].ravel(), order[:, shot:].ravel()) for order in orders]
             logits = [judge(features[s], labels[s], features[q])[0] for s, q in episodes]
             found[name, shot] = np.argmax(logits, 2), np.array([labels[q] for _, q in episodes])
     return found

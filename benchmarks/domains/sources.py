@@ -74,6 +74,12 @@ def episode(
     return np.concatenate(support), np.concatenate(query)
 
 
+def grid(labels: np.ndarray, classes: int, images: int, rng: np.random.Generator) -> np.ndarray:
+    """The positions [classes, images] of a sample. It has fewer rows if there are fewer classes."""
+    chosen = rng.permutation(labels.max() + 1)[:classes]
+    return np.array([rng.permutation(np.flatnonzero(labels == c))[:images] for c in chosen])
+
+
 def paired(gaps: Sequence[np.ndarray]) -> str:
     """The mean of several groups' mean differences, with its 95% interval over their episodes."""
     error = np.sqrt(sum(gap.var(ddof=1) / len(gap) for gap in gaps)) / len(gaps)

@@ -1,52 +1,52 @@
-"""Compares `predict --tune` with the same model untuned, on one task of each domain and shot.
+"""Compares the tuner of `predict --tune` with the untuned model, on one task a domain and shot.
 
   python benchmarks/domains/tuning.py DATA [MODEL]   # Writes tuning.txt beside it.
 
-A task has up to ten classes and 20 queries of each. The model is `fast` unless you name another.
+A task has up to ten classes and 15 queries of each. The model is `fast` unless you name another.
+It leaves out the check on held-out examples, which chooses between these two models.
 """
 
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import sources
 
-import scone_tf
-from scone_tf.system import console, files
+from scone_tf.system import console, files, runtime
 
-SHOTS, CLASSES, QUERIES = ("5", "20"), 10, 20
-
-
-def task(source: sources.Source, shot: str) -> tuple[np.ndarray, np.ndarray]:
-    rng = np.random.default_rng(3)
-    support, query = sources.episode(source.labels, None, shot, rng)
-    classes = rng.permutation(source.labels.max() + 1)[:CLASSES]
-    asked = [query[source.labels[query] == label][:QUERIES] for label in classes]
-    return support[np.isin(source.labels[support], classes)], np.concatenate(asked)
+SHOTS, CLASSES, QUERIES = (5, 20), 10, 15
 
 
 def main(data: Path, model: str = "fast") -> None:
-    rows = []
+    runtime.start_tensorflow()
+    from scone_tf.inference import defaults, held_out
+    from scone_tf.inference.pixels import PixelReader
+
+    plain, tuner = (defaults.open_featurizer(model, tune=tune) for tune in (False, True))
+    judge = held_out.CrossValidator(tuner.learner.head, tuner.learner.feature_size).judge
+    read, rows = PixelReader(plain.learner.preprocessing), []
     for shot in SHOTS:
-        gaps = []
+        gains = []
         for name in sources.DOMAINS:
-            source, right = sources.load(data, name), []
-            (support, query), images = task(source, shot), np.array(source.images)
-            for tune in (False, True):
-                start = time.process_time()
-                classifier = scone_tf.FewShotClassifier(
-                    model, precision="bfloat16", tune=tune, tune_minutes=60
-                ).fit(list(images[support]), source.labels[support])
-                seconds = time.process_time() - start
-                labels = np.array(classifier.predict(list(images[query])))
-                right.append(100.0 * (labels == source.labels[query]))
-            gaps.append(right[1] - right[0])
-            rows.append([name, shot, f"{right[0].mean():.1f}", sources.paired(gaps[-1:])])
-            rows[-1].append(f"{seconds:.0f}")
+            source, rng = sources.load(data, name), np.random.default_rng(3)
+            taken = sources.grid(source.labels, CLASSES, shot + QUERIES, rng)
+            support, query = (
+                [read(source.images[i]) for i in part.ravel()]
+                for part in np.split(taken, [shot], 1)
+            )
+            labels, answers = (
+                np.arange(len(taken), dtype=np.int32).repeat(n) for n in (shot, QUERIES)
+            )
+            right = []
+            for featurizer in (plain, tuner):
+                encoder = featurizer.adapt(support, labels).encoder
+                known, asked = (featurizer.embed_examples(x, encoder) for x in (support, query))
+                right.append(100.0 * (np.argmax(judge(known, labels, asked)[0], 1) == answers))
+            gains.append(right[1] - right[0])
+            rows.append([name, str(shot), f"{right[0].mean():.1f}", sources.paired(gains[-1:])])
             if name == sources.DOMAINS[-1]:
-                rows.append(["Six domains", shot, "", sources.paired(gaps), ""])
-            text = console.table(["", "Shots", "Untuned", "Gain", "CPU seconds"], rows) + "\n"
+                rows.append(["Six domains", str(shot), "", sources.paired(gains)])
+            text = console.table(["", "Shots", "Untuned", "Gain"], rows) + "\n"
             files.write_text(Path(__file__).with_name("tuning.txt"), text)
     print(text)
 

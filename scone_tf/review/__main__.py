@@ -78,8 +78,8 @@ def serving(session: Session, port: int, inputs: list[Path]) -> Iterator[str]:
     try:
         yield f"http://{server.HOST}:{listener.effective_port}/{token}/"
     finally:
-        listener.trigger.pull_trigger(listener.close)  # Its own thread must close its sockets.
-        listener.task_dispatcher.shutdown()
+        listener.task_dispatcher.shutdown()  # First, since a running request needs the sockets.
+        listener.trigger.pull_trigger(listener.close)  # Its own thread must close them.
 
 
 def main(values: flags.FlagValues, arguments: list[str]) -> None:

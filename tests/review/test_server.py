@@ -3,6 +3,10 @@ import csv
 import hashlib
 import io
 import shutil
+import threading
+import time
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -212,3 +216,22 @@ def test_the_command_refuses_mistakes(photos):
     (photos / review.PROJECT).mkdir()
     with files.locked(photos / review.PROJECT):
         assert_refused(call(review, photos), "Another process")
+
+
+def test_a_running_request_ends_before_the_server_does(photos, monkeypatch, caplog):
+    began = threading.Event()
+
+    def slow_app(environ, start_response):
+        began.set()
+        time.sleep(0.3)
+        start_response("200 OK", [])
+        return [b"whole"]
+
+    monkeypatch.setattr(server, "create_app", lambda *_: slow_app)
+    with ThreadPoolExecutor() as pool, running.opened(photos) as session:
+        with review.serving(session, 0, [photos]) as address:
+            opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            answer = pool.submit(lambda: opener.open(address, timeout=10).read())
+            assert began.wait(10)
+        assert answer.result() == b"whole"
+    assert "Exception" not in caplog.text
