@@ -21,6 +21,7 @@ from scone_tf.data import images
 from scone_tf.data.episode_config import EpisodeConfig
 from scone_tf.data.sampling import EpisodePlan, EpisodeSampler
 from scone_tf.data.store import ClassStore, open_sources
+from scone_tf.devices import hardware
 from scone_tf.devices.replicas import Replicas
 from scone_tf.layers import module
 from scone_tf.layers.context import Context, EncoderState
@@ -71,7 +72,8 @@ class LastBlock(Backbone):
         # On a map of 2 x 2, the convolution costs less as one matrix.
         basis = tf.reshape(tf.eye(2048), [2048, 2, 2, 512])
         matrix = tf.reshape(tf.nn.conv2d(basis, block.units[1].kernel, 1, "SAME"), [2048, 2048])
-        self._matrix = tf.cast(matrix, tf.bfloat16)
+        is_float32 = hardware.Hardware().resolved_precision(Replicas()) == "float32"
+        self._matrix = matrix if is_float32 else tf.cast(matrix, tf.bfloat16)
 
     def create_weights(self, rows: int, rng: np.random.Generator) -> None:
         for norm in self.norms:
@@ -84,7 +86,7 @@ class LastBlock(Backbone):
         rows = tf.reduce_sum(tf.cast(images[:, 0, 0], tf.int32) * [1, 256, 256**2], 1)
         skipped, x = tf.unstack(tf.cast(tf.gather(self._table, rows), tf.float32), axis=1)
         x = tf.reshape(tf.nn.relu(self.norms[0](x, context=context)), [-1, 2048])
-        x = tf.reshape(tf.matmul(tf.cast(x, tf.bfloat16), self._matrix), [-1, 2, 2, 512])
+        x = tf.reshape(tf.matmul(tf.cast(x, self._matrix.dtype), self._matrix), [-1, 2, 2, 512])
         x = self.norms[1](tf.cast(x, tf.float32), context=context)
         return tf.reduce_mean(tf.nn.relu(x + skipped), (1, 2))
 
