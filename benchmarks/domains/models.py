@@ -23,7 +23,6 @@ MODELS = {
     "accurate": ("accurate", "bfloat16"),
     "DINOv2-small with registers": ("hf://facebook/dinov2-with-registers-small", "bfloat16"),
     "ResNet-18": ("hf://timm/resnet18.a1_in1k", "bfloat16"),
-    "ResNet-50": ("hf://timm/resnet50.a1_in1k", "bfloat16"),
 }
 EPISODES = {1: 60, 5: 30}
 CLASSES, IMAGES = 10, 15

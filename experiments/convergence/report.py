@@ -17,6 +17,7 @@ from scone_tf.system import files
 
 HERE = Path(__file__).parent
 SHOTS = (1, 5, 40)
+DRAWN = ("SCONE", "1-shot", "40-shot")
 # Method -> seed -> the validation curve [steps, shots], or the test's accuracies [shots, episodes].
 Runs = dict[str, dict[int, np.ndarray]]
 
@@ -67,7 +68,8 @@ def print_tests(runs: Runs) -> None:
             cells = []
             for gap in gaps(runs, method, reference).swapaxes(0, 1):
                 mean, interval = mean_and_interval(gap.mean(0))
-                cells.append(f"{mean:+.2f} ± {interval:.2f} ({seed_interval(gap.mean(1))[1]:.2f})")
+                over_seeds = f" ({seed_interval(gap.mean(1))[1]:.2f})" if len(gap) > 1 else ""
+                cells.append(f"{mean:+.2f} ± {interval:.2f}{over_seeds}")
             print_row(f"{method} minus {reference}", cells)
     print()
 
@@ -106,9 +108,7 @@ def main(picture: Path) -> None:
             (axes[:3], trained, "All shots", "Conv4"),
             (axes[3:], frozen, "Control", "Frozen ResNet-18"),
         ):
-            repeated = [name for name in runs if len(runs[name]) > 1 and name != reference]
-            methods = sorted(repeated, key=lambda name: not name.startswith("SCONE"))
-            draw(row, runs, methods, reference, network)
+            draw(row, runs, [name for name in DRAWN if name in runs], reference, network)
         with files.atomic_write(picture) as file:
             file.write(plotting.rendered(figure, "png"))
 
