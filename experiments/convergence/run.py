@@ -21,19 +21,20 @@ HERE = Path(__file__).parent
 SHOTS, TEST_SHOTS = (1, 5, 40), (1, 2, 5, 10, 20, 40)
 VALID_EPISODES, TEST_EPISODES = 1000, 2000
 FIXED = "include 'parts/method/fixed_shot.gin'"
+ALL_SHOTS = "include 'parts/method/all_shots.gin'"
+LOW_SHOTS = "train/EpisodeConfig.shot_power=1"  # Draws shot k with a chance of 1/k.
 # A second stage, which starts from "All shots" and trains the tables alone.
-ROWS = [
-    "train_only='film'", "finetune_steps=3000", "Finetuning.decay_every=750",
-    "train/EpisodeConfig.shot_power=1",
-]  # fmt: skip
+ROWS = ["train_only='film'", "finetune_steps=3000", "Finetuning.decay_every=750", LOW_SHOTS]
 ONE_ROW = "ShotConditioning.max_shot=1"
 METHODS = {
     "Pre-trained": ["include 'parts/method/pretrained.gin'"],
-    "All shots": ["include 'parts/method/all_shots.gin'"],
+    "All shots": [ALL_SHOTS],
     "1-shot": [FIXED, "fixed_shot=1", "Recipe.validate_like_test=False"],
     "40-shot": [FIXED, "fixed_shot=40", "Recipe.validate_like_test=False"],
     "SCONE": [],
     "SCONE, rate 1": ["Finetuning.film_rate_multiplier=1"],
+    "SCONE, low shots": [LOW_SHOTS],
+    "All shots, low shots": [ALL_SHOTS, LOW_SHOTS],
     "Rows": ROWS,
     "Rows, one row": [*ROWS, ONE_ROW],
     "Rows, rate 1": [*ROWS, "Finetuning.film_rate_multiplier=1"],
