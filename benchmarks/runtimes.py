@@ -6,7 +6,6 @@ All sides take turns on the same resized pixels. Each then labels them from one 
 where the labels depend most on rounding.
 """
 
-import os
 import statistics
 import sys
 from collections.abc import Callable
@@ -17,10 +16,10 @@ from ai_edge_litert.interpreter import Interpreter
 from PIL import Image, ImageOps
 from predict_speed import ratios, seconds
 
-from scone_tf.inference import defaults
-from scone_tf.inference.features import Featurizer, batches
+from scone_tf.inference import defaults, held_out
+from scone_tf.inference.features import Featurizer
 from scone_tf.inference.settings import DEFAULT_MODEL
-from scone_tf.system import console
+from scone_tf.system import console, runtime
 
 import tensorflow as tf  # isort: skip  (scone_tf must start it.)
 
@@ -40,8 +39,7 @@ def sides(featurizer: Featurizer) -> dict[str, Embed]:
     encoder = featurizer.adapt([], np.zeros(1, np.int32)).encoder
 
     def ours(pixels: np.ndarray) -> np.ndarray:
-        pieces = batches(pixels, featurizer.batch_size)
-        return np.concatenate([featurizer.embed(piece, encoder) for piece in pieces])
+        return featurizer.embed_examples(pixels, encoder)
 
     def litert(int8: bool) -> Embed:
         root = tf.Module()
@@ -50,8 +48,7 @@ def sides(featurizer: Featurizer) -> dict[str, Embed]:
         root.kept = list(traced.variables)
         converter = tf.lite.TFLiteConverter.from_concrete_functions([traced], root)
         converter.optimizations = [tf.lite.Optimize.DEFAULT] if int8 else []
-        cores = len(os.sched_getaffinity(0))
-        interpreter = Interpreter(model_content=converter.convert(), num_threads=cores)
+        interpreter = Interpreter(model_content=converter.convert(), num_threads=runtime.cores())
         run = interpreter.get_signature_runner()
         return lambda pixels: np.concatenate([run(pixels=x[None])["output_0"] for x in pixels])
 
@@ -60,11 +57,13 @@ def sides(featurizer: Featurizer) -> dict[str, Embed]:
 
 def labels(features: np.ndarray) -> np.ndarray:
     """Each image of a class is once its example: int [images, other images]."""
-    head, found = defaults.shipped_head(features.shape[1]), []
+    size, found = features.shape[1], []
+    judge = held_out.CrossValidator(defaults.shipped_head(size), size).judge
     for first in range(IMAGES):
         is_example = np.arange(len(features)) % IMAGES == first
-        state = head.adapt(tf.constant(features[is_example]), tf.range(int(is_example.sum())))
-        found.append(np.argmax(head.classify(state, features[~is_example]), 1))
+        classes = tf.range(int(is_example.sum()))
+        logits, _ = judge(features[is_example], classes, features[~is_example])
+        found.append(np.argmax(logits, 1))
     return np.array(found)
 
 
