@@ -33,6 +33,7 @@ setup(
     # Each range starts at the release that constraints.txt pins and the tests run on.
     install_requires=[
         "absl-py>=2.5,<3",
+        "ai-edge-litert>=2.4,<3",
         "beautifulsoup4>=4.15,<5",  # Its `UnicodeDammit` turns a table's bytes into text.
         "filelock>=4.7,<5",
         "flask>=3.1,<4",
@@ -46,12 +47,16 @@ setup(
         "keras>=3.16,<4",
         "matplotlib>=3.11,<4",
         "numpy>=2.4,<3",
+        "openpyxl>=3.1,<4",
+        "pathvalidate>=3.3,<4",
         "pillow>=13,<14",
         "platformdirs>=4.16,<5",
         "psutil>=7.2,<8",
         "pyarrow>=27,<28",
         "safetensors>=0.8,<1",
+        "scikit-learn>=1.9,<2",
         "scipy>=1.17,<2",
+        "tabulate>=0.10,<1",
         "tensorboard>=2.22,<3",
         "tensorflow>=2.22,<2.23",
         "tensorflow-datasets>=4.9.10,<5",
@@ -65,7 +70,6 @@ setup(
         "heic": ["pillow-heif>=1.9,<2"],
         "umap": ["umap-learn>=0.6,<1"],
         "dev": [
-            "ai-edge-litert>=2.4,<3",
             "docstring-parser>=0.18,<1",
             "furo>=2025.12.19",
             "hypothesis>=6.177,<7",
@@ -82,10 +86,11 @@ setup(
             "pytest>=9.2,<10",
             "pytest-xdist>=3.9,<4",
             "ruff>=0.17,<0.18",
-            "scikit-learn>=1.9,<2",
             "setuptools>=84.2",  # A test builds the wheel.
             "sphinx>=9.0,<10",
             "sphinx-copybutton>=0.5,<1",
+            "types-openpyxl>=3.1",
+            "types-tabulate>=0.10",
             "types-waitress>=3.0.1",
         ],
     },

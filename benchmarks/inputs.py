@@ -51,7 +51,7 @@ def draw(folder: Path) -> None:
 
 
 def _job(case: str, folder: Path) -> Callable[[], object]:
-    from scone_tf.data import intake
+    from scone_tf.images import intake
 
     if case == TABLE:
         from data_prep.plan import Options

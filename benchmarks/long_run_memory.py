@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from scone_tf.data.glyphs import write_glyphs
+from scone_tf.drawings.glyphs import write_glyphs
 from scone_tf.system import console
 
 BINDINGS = [

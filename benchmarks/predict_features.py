@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from scone_tf.data import listing
+from scone_tf.items import listing
 from scone_tf.system import console, runtime
 
 PEER = Path(__file__).with_name("predict_peer.py")
@@ -23,7 +23,7 @@ TOLERANCE = 1e-4
 
 def compare(reference: str, paths: list[Path], theirs: dict[str, np.ndarray]) -> list[float]:
     """The greatest relative error on their pixels and on ours, and how the pixels differ."""
-    from scone_tf.inference.pixels import PixelReader
+    from scone_tf.labelling.pixels import PixelReader
     from scone_tf.storage import model_store
 
     learner = model_store.load(reference)

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import scone_tf
-from scone_tf.inference.settings import DEFAULT_MODEL
+from scone_tf.labelling.settings import DEFAULT_MODEL
 from scone_tf.system import console
 
 PEER = Path(__file__).with_name("predict_peer.py")

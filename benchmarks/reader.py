@@ -21,10 +21,11 @@ import numpy as np
 from PIL import Image
 
 from scone_tf import data
-from scone_tf.data import glyphs, records
+from scone_tf.data import records
 from scone_tf.data.sampling import EpisodeSampler
 from scone_tf.data.spec import FILE_PATTERN, DatasetSpec, write_spec
 from scone_tf.data.store import ClassStore
+from scone_tf.drawings import glyphs
 from scone_tf.system import console, runtime
 
 runtime.start_tensorflow()

@@ -26,8 +26,8 @@ import numpy as np
 from PIL import Image
 from playwright.sync_api import Page, sync_playwright
 
-from scone_tf.inference import settings
-from scone_tf.inference.cache import Cache
+from scone_tf.encoding.cache import Cache
+from scone_tf.labelling import settings
 from scone_tf.system import console, runtime
 
 CLASSES, SHOTS, CORRECTIONS = 50, 10, 15
@@ -150,7 +150,7 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=100_000)
     counts = (large := parser.parse_args().images) // 10, large
     runtime.start_tensorflow()
-    from scone_tf.inference import defaults, embedding
+    from scone_tf.labelling import defaults, embedding
 
     with tempfile.TemporaryDirectory() as name, sync_playwright() as playwright:
         root, featurizer = Path(name), defaults.open_featurizer(settings.DEFAULT_MODEL)

@@ -16,9 +16,9 @@ from ai_edge_litert.interpreter import Interpreter
 from PIL import Image, ImageOps
 from predict_speed import ratios, seconds
 
-from scone_tf.inference import defaults, held_out
-from scone_tf.inference.features import Featurizer
-from scone_tf.inference.settings import DEFAULT_MODEL
+from scone_tf.labelling import defaults, held_out
+from scone_tf.labelling.features import Featurizer
+from scone_tf.labelling.settings import DEFAULT_MODEL
 from scone_tf.system import console, runtime
 
 import tensorflow as tf  # isort: skip  (scone_tf must start it.)

@@ -18,7 +18,7 @@ import sys
 
 from absl import flags
 
-from scone_tf.data import reading
+from scone_tf.core import reading
 from scone_tf.system import cli
 
 

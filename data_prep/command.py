@@ -6,9 +6,10 @@ from pathlib import Path
 
 from absl import flags
 
+from scone_tf.core import reading
 from scone_tf.core.errors import InputError
-from scone_tf.data import file_kinds, intake, reading
 from scone_tf.data.spec import SPLITS
+from scone_tf.images import file_kinds, intake
 from scone_tf.system import cli, files, runtime
 
 from . import convert, download, sources, verify

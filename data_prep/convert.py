@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from scone_tf.core.errors import InputError
+from scone_tf.core.reading import Reading
 from scone_tf.data.index import INDEX_FILE, write_index
-from scone_tf.data.reading import Reading
 from scone_tf.data.spec import SPEC_FILE, DatasetSpec, write_spec
 from scone_tf.data.store import ClassStore
 from scone_tf.system import console, files

@@ -4,7 +4,7 @@ import io
 
 from PIL import Image, ImageOps
 
-from scone_tf.data import intake
+from scone_tf.images import intake
 
 
 def jpeg(image: Image.Image) -> bytes:

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from scone_tf.core.errors import InputError
-from scone_tf.data import intake
+from scone_tf.images import intake
 
 from . import encoding
 from .plan import Picture, Plan, Rejection, assign

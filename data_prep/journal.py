@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from scone_tf.core.errors import InputError
-from scone_tf.data.reading import Reading
+from scone_tf.core.reading import Reading
 from scone_tf.data.spec import FILE_PATTERN
 from scone_tf.system import files
 

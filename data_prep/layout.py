@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import ijson
 
 from scone_tf.core.errors import InputError
-from scone_tf.data import listing
+from scone_tf.items import listing
 from scone_tf.system import files
 
 from .plan import Options

@@ -6,9 +6,9 @@ from typing import Any
 
 from PIL import Image, ImageOps, ImageStat
 
-from scone_tf.data import intake, survey
-from scone_tf.data.intake import Prepared
-from scone_tf.data.reading import Reading
+from scone_tf.core.reading import Reading
+from scone_tf.images import intake, survey
+from scone_tf.images.intake import Prepared
 
 from .plan import Options
 

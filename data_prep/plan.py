@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from scone_tf.data import intake
+from scone_tf.core.reading import Reading
 from scone_tf.data.hierarchy import Graph
-from scone_tf.data.listing import Rejection
-from scone_tf.data.notes import Note
-from scone_tf.data.reading import Reading
 from scone_tf.data.spec import DatasetSpec
+from scone_tf.images import intake
+from scone_tf.images.notes import Note
+from scone_tf.items.listing import Rejection
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from scone_tf.data.notes import BLANK
-from scone_tf.data.reading import Reading
+from scone_tf.core.reading import Reading
 from scone_tf.data.spec import SPEC_FILE, SPLITS, DatasetSpec
+from scone_tf.images.notes import BLANK
 from scone_tf.system import console, files
 from scone_tf.system.console import log
 

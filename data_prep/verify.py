@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from scone_tf.core.errors import InputError
-from scone_tf.data import intake, records
+from scone_tf.data import records
 from scone_tf.data.spec import SPEC_FILE, SPLITS, DatasetSpec
 from scone_tf.data.store import ClassStore, list_sources, open_sources
+from scone_tf.images import intake
 from scone_tf.system import console
 from scone_tf.system.console import log
 

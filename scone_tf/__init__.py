@@ -7,8 +7,8 @@ from scone_tf.core.errors import InputError
 
 if TYPE_CHECKING:
     from scone_tf.api import evaluate_model, load_model, train_model
-    from scone_tf.inference.classifier import FewShotClassifier
-    from scone_tf.inference.embedding import embed_images
+    from scone_tf.labelling.classifier import FewShotClassifier
+    from scone_tf.labelling.embedding import embed_images
 
 __version__ = "0.2.0"
 __all__ = [
@@ -30,7 +30,7 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"scone_tf.{name}")
     if name in _IN_INFERENCE:
         importlib.import_module("scone_tf.system.runtime").start_tensorflow()
-        return getattr(importlib.import_module(f"scone_tf.inference.{_IN_INFERENCE[name]}"), name)
+        return getattr(importlib.import_module(f"scone_tf.labelling.{_IN_INFERENCE[name]}"), name)
     if name in __all__:
         return getattr(importlib.import_module("scone_tf.api"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -16,14 +16,14 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 from absl import flags
 
+from scone_tf.core import reading
 from scone_tf.core.errors import InputError
-from scone_tf.data import reading
-from scone_tf.inference import command, given, outputs
+from scone_tf.labelling import command, given, outputs
 from scone_tf.system import cli, files, runtime
 from scone_tf.system.console import log
 
 if TYPE_CHECKING:
-    from scone_tf.inference.extraction import Extractor
+    from scone_tf.labelling.extraction import Extractor
 
 FORMAT = 1
 
@@ -57,7 +57,7 @@ _WRITERS = {".npz": _write_npz, ".parquet": _write_parquet}
 def _extractor(
     values: flags.FlagValues, labels: given.Given | None, paths: list[str]
 ) -> "Extractor":
-    from scone_tf.inference import classifier, embedding
+    from scone_tf.labelling import classifier, embedding
     from scone_tf.learners.episodic import AdaptsTo
 
     if values.classifier:
@@ -91,7 +91,7 @@ def main(values: flags.FlagValues, arguments: list[str]) -> None:
 
     with outputs.claimed(written.values()):
         runtime.start_tensorflow()
-        from scone_tf.inference import embedding
+        from scone_tf.labelling import embedding
 
         paths, _, features = embedding.embed_files(_extractor(values, labels, paths), paths)
         if output := written.get("output"):

@@ -10,7 +10,7 @@ from typing import Any
 
 from absl import flags
 
-from scone_tf.inference import command, settings
+from scone_tf.labelling import command, settings
 from scone_tf.system import cli
 from scone_tf.system.console import log
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from absl import flags
 
-from scone_tf.inference import command, outputs, rows, sorting
+from scone_tf.labelling import command, outputs, rows, sorting
 from scone_tf.system import cli, console
 from scone_tf.system.console import log
 
@@ -60,7 +60,7 @@ def main(values: flags.FlagValues, arguments: list[str]) -> None:
             if "save" in written:
                 classifier.save(written["save"])
                 log.info("Saved the classifier in %s.", written["save"])
-            from scone_tf.inference.classifier import job_of  # Late, since it imports TensorFlow.
+            from scone_tf.labelling.classifier import job_of  # Late, since it imports TensorFlow.
 
             job = job_of(classifier, labels.of_no_class if labels else [])
         if query is None:

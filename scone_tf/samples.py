@@ -19,8 +19,8 @@ from pathlib import Path
 from absl import flags
 
 from scone_tf.core.errors import InputError
-from scone_tf.data import glyphs, leaves
 from scone_tf.data.sampling import generator
+from scone_tf.drawings import glyphs, leaves
 from scone_tf.system import cli, files
 from scone_tf.system.console import log
 

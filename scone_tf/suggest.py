@@ -12,9 +12,9 @@ from typing import Any
 
 from absl import flags
 
+from scone_tf.core import reading
 from scone_tf.core.errors import InputError
-from scone_tf.data import reading
-from scone_tf.inference import command, outputs, rows, suggestions
+from scone_tf.labelling import command, outputs, rows, suggestions
 from scone_tf.system import cli, runtime
 from scone_tf.system.console import log
 
@@ -42,7 +42,7 @@ def main(values: flags.FlagValues, arguments: list[str]) -> None:
 
     with outputs.claimed(written.values()):
         runtime.start_tensorflow()
-        from scone_tf.inference import advice, classifier, defaults, embedding
+        from scone_tf.labelling import advice, classifier, defaults, embedding
 
         if values.classifier or (labels and len(set(labels.names)) > 1):
             fitted = command.build(values, labels)

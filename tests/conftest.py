@@ -9,7 +9,7 @@ import hypothesis
 import pytest
 
 from scone_tf import train
-from scone_tf.data.glyphs import write_glyphs
+from scone_tf.drawings.glyphs import write_glyphs
 from scone_tf.system import cli, runtime
 
 runtime.start_tensorflow()  # Tests run on the commands' numerical path.

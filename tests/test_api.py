@@ -18,7 +18,7 @@ from scone_tf.evaluation.tables import accuracy_table
 from scone_tf.extending import Head
 from scone_tf.heads.centroid import class_means
 from scone_tf.storage import model_store
-from tests.inference import samples
+from tests.labelling import samples
 from tests.miniatures import (
     SHORT,
     assert_refused,

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from scone_tf import train
-from scone_tf.data.glyphs import write_glyphs
+from scone_tf.drawings.glyphs import write_glyphs
 from scone_tf.system import files
 from tests.miniatures import assert_refused, call, call_train
 

@@ -14,9 +14,9 @@ import sources
 from PIL import Image, ImageOps
 
 import scone_tf
-from scone_tf.inference import defaults
-from scone_tf.inference.held_out import CrossValidator
-from scone_tf.inference.settings import DEFAULT_MODEL
+from scone_tf.labelling import defaults
+from scone_tf.labelling.held_out import CrossValidator
+from scone_tf.labelling.settings import DEFAULT_MODEL
 from scone_tf.system import console, files
 
 CANDIDATES, QUERIES = 5, 15  # Of each class. An episode takes one of its candidates.

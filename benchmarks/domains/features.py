@@ -8,7 +8,7 @@ import numpy as np
 import sources
 
 import scone_tf
-from scone_tf.inference.settings import DEFAULT_MODEL
+from scone_tf.labelling.settings import DEFAULT_MODEL
 from scone_tf.system import files
 
 

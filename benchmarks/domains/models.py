@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import sources
 
-from scone_tf.inference import settings
+from scone_tf.labelling import settings
 from scone_tf.system import console, files, runtime
 
 REFERENCE = "default, float32"
@@ -30,7 +30,7 @@ CLASSES, IMAGES = 10, 15
 
 def answers(data: Path, work: Path, title: str) -> dict[tuple[str, int], tuple[np.ndarray, ...]]:
     """By domain and shot, the predicted and the true labels, each [episodes, queries]."""
-    from scone_tf.inference import defaults, embedding, held_out
+    from scone_tf.labelling import defaults, embedding, held_out
 
     featurizer, found = defaults.open_featurizer(MODELS[title][0], precision=MODELS[title][1]), {}
     head = defaults.choose_head(featurizer.learner, "auto")

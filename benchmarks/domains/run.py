@@ -18,8 +18,8 @@ import sources
 from sklearn import linear_model, pipeline, preprocessing
 
 from scone_tf.heads import WhitenedHead
-from scone_tf.inference import defaults
-from scone_tf.inference.held_out import CrossValidator
+from scone_tf.labelling import defaults
+from scone_tf.labelling.held_out import CrossValidator
 from scone_tf.system import console, files
 
 import tables  # isort: skip  (It imports TensorFlow, which scone_tf must start.)

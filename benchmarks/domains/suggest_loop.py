@@ -15,7 +15,7 @@ import features as embedded
 import numpy as np
 import sources
 
-from scone_tf.inference import settings, suggestions
+from scone_tf.labelling import settings, suggestions
 from scone_tf.system import console, runtime
 
 ROUND, SUGGESTED, RANDOM = 10, 60, 100
@@ -111,7 +111,7 @@ def main() -> None:
     options = parser.parse_args()
     console.show_logs()
     runtime.start_tensorflow()
-    from scone_tf.inference import bulk, defaults, held_out
+    from scone_tf.labelling import bulk, defaults, held_out
 
     learner = defaults.open_model(settings.DEFAULT_MODEL)
     head = defaults.choose_head(learner, "auto")

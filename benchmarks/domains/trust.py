@@ -14,8 +14,8 @@ import sources
 from scipy import special
 
 from scone_tf.heads.base import Head, unit_length
-from scone_tf.inference import defaults, trust
-from scone_tf.inference.held_out import CrossValidator
+from scone_tf.labelling import defaults, trust
+from scone_tf.labelling.held_out import CrossValidator
 from scone_tf.system import console, files
 
 EPISODES = {"1": 20, "3": 10, "5": 10, "20": 3}

@@ -19,8 +19,8 @@ SHOTS, CLASSES, QUERIES = (5, 20), 10, 15
 
 def main(data: Path, model: str = "fast") -> None:
     runtime.start_tensorflow()
-    from scone_tf.inference import defaults, held_out
-    from scone_tf.inference.pixels import PixelReader
+    from scone_tf.labelling import defaults, held_out
+    from scone_tf.labelling.pixels import PixelReader
 
     plain, tuner = (defaults.open_featurizer(model, tune=tune) for tune in (False, True))
     judge = held_out.CrossValidator(tuner.learner.head, tuner.learner.feature_size).judge

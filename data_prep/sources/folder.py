@@ -6,9 +6,9 @@ import os
 from collections.abc import Mapping, Sequence
 
 from scone_tf.core.errors import InputError
-from scone_tf.data import class_folders, label_table
-from scone_tf.data.label_table import Labelled, LabelTable
 from scone_tf.data.spec import SPLITS
+from scone_tf.items import class_folders, label_table
+from scone_tf.items.label_table import Labelled, LabelTable
 from scone_tf.system import console
 from scone_tf.system.console import log
 

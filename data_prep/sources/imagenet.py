@@ -9,8 +9,8 @@ from typing import IO
 import numpy as np
 
 from scone_tf.core.errors import InputError
-from scone_tf.data import listing
 from scone_tf.data.spec import SPLITS
+from scone_tf.items import listing
 from scone_tf.system import console
 
 from .. import layout, upstream

@@ -5,7 +5,7 @@ import io
 
 from PIL import Image, ImageOps
 
-from scone_tf.data import intake
+from scone_tf.images import intake
 
 from .. import layout
 from ..inputs import Files

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from scone_tf.core.errors import InputError
-from scone_tf.data import listing
+from scone_tf.items import listing
 
 from .. import encoding, inputs, layout, splits
 from ..download import Download

@@ -18,9 +18,9 @@ from typing import Any
 import numpy as np
 
 from scone_tf.core.errors import InputError, suggestion
+from scone_tf.core.reading import Reading
 from scone_tf.data import records
-from scone_tf.data.intake import Prepared
-from scone_tf.data.reading import Reading
+from scone_tf.images.intake import Prepared
 from scone_tf.system import console, runtime
 from scone_tf.system.console import log
 

@@ -17,7 +17,7 @@ from scone_tf import config, heads, learners
 from scone_tf.backbones.base import Backbone
 from scone_tf.core.episode import Episode, Tensor
 from scone_tf.core.preprocessing import Preprocessing
-from scone_tf.data import images
+from scone_tf.data import resizing
 from scone_tf.data.episode_config import EpisodeConfig
 from scone_tf.data.sampling import EpisodePlan, EpisodeSampler
 from scone_tf.data.store import ClassStore, open_sources
@@ -47,7 +47,7 @@ def cached(store: ClassStore, model: Any, path: Path) -> np.ndarray:
 
     @tf.function(autograph=False)
     def lower(encoded: Tensor) -> Tensor:
-        x = tf.map_fn(lambda data: images.decode_and_resize(data, wanted), encoded, tf.float32)
+        x = tf.map_fn(lambda data: resizing.decode_and_resize(data, wanted), encoded, tf.float32)
         x = (x / 255 - wanted.mean) / wanted.std
         for segment in backbone.segments()[:-2]:
             x = segment(x, context=Context(state))

@@ -14,7 +14,7 @@ import numpy as np
 import run
 
 import scone_tf
-from scone_tf.data import images
+from scone_tf.data import resizing
 from scone_tf.data.episode_config import EpisodeConfig
 from scone_tf.data.sampling import EpisodePlan, EpisodeSampler
 from scone_tf.data.store import open_sources
@@ -51,7 +51,7 @@ def main(records: Path, runs: list[Path]) -> None:
     numbers = [np.array([frozen.rows_of(plan) for plan in each]) for each in plans]
     distinct = np.unique(np.concatenate(numbers, 1))
     encoded = (store.image(*divmod(number, frozen.PER_CLASS)) for number in distinct)
-    pixels = np.uint8([images.decode_and_resize(x, learners[0].preprocessing) for x in encoded])
+    pixels = np.uint8([resizing.decode_and_resize(x, learners[0].preprocessing) for x in encoded])
     table = []
     for row in run.SHOTS:
         spreads, found = [], []

@@ -12,8 +12,8 @@ import studies
 from scone_tf.heads.centroid import CosineHead, EuclideanHead
 from scone_tf.heads.logistic import LogisticHead
 from scone_tf.heads.whitened import WhitenedHead
-from scone_tf.inference import trust
-from scone_tf.inference.defaults import PATCH_WEIGHT
+from scone_tf.labelling import trust
+from scone_tf.labelling.defaults import PATCH_WEIGHT
 from scone_tf.system import console
 
 EPISODES = {"1": 200, "5": 20, "10": 20, "1-10": 20}

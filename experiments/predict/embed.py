@@ -16,8 +16,8 @@ def embed(root: Path, cache: Path, part: str, reference: str) -> None:
     import tensorflow as tf
 
     from scone_tf.backbones.vit import ViT
-    from scone_tf.inference.features import Featurizer, batches
-    from scone_tf.inference.pixels import PixelReader
+    from scone_tf.labelling.features import Featurizer, batches
+    from scone_tf.labelling.pixels import PixelReader
     from scone_tf.layers.context import Context
     from scone_tf.storage import model_store
 

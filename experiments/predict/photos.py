@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from scone_tf.data.listing import list_files
+from scone_tf.items.listing import list_files
 
 # The classes of each part, and the photos per class. The third is the start of the second.
 PARTS = {"choose": (slice(30), 20), "report": (slice(30, None), 30), "compare": (slice(30, 50), 30)}

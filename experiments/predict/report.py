@@ -20,8 +20,8 @@ from scipy import stats
 from scone_tf.heads.centroid import CosineHead
 from scone_tf.heads.logistic import LogisticHead
 from scone_tf.heads.whitened import WhitenedHead
-from scone_tf.inference import trust
-from scone_tf.inference.defaults import PATCH_WEIGHT
+from scone_tf.labelling import trust
+from scone_tf.labelling.defaults import PATCH_WEIGHT
 from scone_tf.system import console, files
 
 PEER = Path(__file__).parents[2] / "benchmarks" / "predict_peer.py"

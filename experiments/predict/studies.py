@@ -14,7 +14,7 @@ from scone_tf.system import runtime
 runtime.start_tensorflow()
 from scone_tf.backbones import views  # noqa: E402
 from scone_tf.heads.base import Head  # noqa: E402
-from scone_tf.inference.held_out import CrossValidator, HeldOut  # noqa: E402
+from scone_tf.labelling.held_out import CrossValidator, HeldOut  # noqa: E402
 
 
 class Cache:

@@ -3,6 +3,7 @@
 from scone_tf.core.episode import Batch, Episode
 from scone_tf.core.errors import InputError
 from scone_tf.core.preprocessing import Preprocessing
+from scone_tf.core.reading import Reading
 from scone_tf.data.augmentation import Augmentation
 from scone_tf.data.datasets import (
     batches,
@@ -13,7 +14,6 @@ from scone_tf.data.datasets import (
     numpy_episodes,
 )
 from scone_tf.data.episode_config import EpisodeConfig
-from scone_tf.data.reading import Reading
 
 __all__ = [
     "Augmentation",

@@ -13,7 +13,7 @@ import scone_tf
 from scone_tf.core.episode import Batch, Episode, Tensor
 from scone_tf.core.errors import InputError
 from scone_tf.core.preprocessing import Preprocessing
-from scone_tf.data import disk_cache, images, sampling
+from scone_tf.data import disk_cache, resizing, sampling
 from scone_tf.data.augmentation import Augmentation
 from scone_tf.data.examples import encoded_images, read_examples
 from scone_tf.data.image_cache import ImageCache
@@ -185,14 +185,14 @@ class Reader:
                 )
             pixels = tf.ensure_shape(pixels, [None, side, side, 3])
             if augmentation and augmentation.min_area is None:
-                cut = functools.partial(images.cut_boxes, size=size, jitter=augmentation.jitter)
+                cut = functools.partial(resizing.cut_boxes, size=size, jitter=augmentation.jitter)
                 pixels = tf.numpy_function(cut, [pixels, boxes], tf.uint8)
                 pixels = tf.ensure_shape(pixels, [None, size, size, 3])
             elif augmentation:
                 boxes = tf.reshape(boxes, [-1, 4])
-                pixels = images.crop_boxes(pixels, boxes, size, augmentation.jitter)
+                pixels = resizing.crop_boxes(pixels, boxes, size, augmentation.jitter)
             else:
-                pixels = images.centre_crop(pixels, size)
+                pixels = resizing.centre_crop(pixels, size)
             return assemble(pixels, tf.reshape(source, []), *(tf.reshape(x, [-1]) for x in rest))
 
         load = tf.autograph.experimental.do_not_convert(load)
@@ -203,7 +203,7 @@ class Reader:
         """string [count] to uint8 [count, resized_size, resized_size, 3]."""
 
         def one(encoded: Tensor) -> Tensor:
-            return images.to_uint8(images.decode_and_resize(encoded, self.preprocessing))
+            return resizing.to_uint8(resizing.decode_and_resize(encoded, self.preprocessing))
 
         side = self.preprocessing.resized_size
         encoded = encoded_images(examples)

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from scone_tf.core.episode import Tensor
 from scone_tf.core.preprocessing import Preprocessing
-from scone_tf.data import images, pipeline
+from scone_tf.data import pipeline, resizing
 from scone_tf.data.augmentation import Augmentation
 from scone_tf.data.examples import encoded_images, read_examples
 from scone_tf.data.store import ClassStore
@@ -77,11 +77,11 @@ class StandardizingReader(pipeline.Reader):
     ) -> Tensor:
         """float32 [image_size, image_size, 3]."""
         size = self.preprocessing.image_size
-        pixels = images.decode_and_resize(encoded, self.preprocessing)[None]
+        pixels = resizing.decode_and_resize(encoded, self.preprocessing)[None]
         if augmentation:
-            pixels = images.crop_boxes(pixels, box[None], size, augmentation.jitter)
+            pixels = resizing.crop_boxes(pixels, box[None], size, augmentation.jitter)
         else:
-            pixels = images.centre_crop(pixels, size)
+            pixels = resizing.centre_crop(pixels, size)
         pixels = tf.reshape(pixels, [size, size, 3]) * self._scale + self._shift
         if self._noise:
             pixels += tf.random.stateless_normal([size, size, 3], seed, stddev=self._noise)

@@ -20,7 +20,7 @@ from typing import Any
 from absl import flags
 
 from scone_tf.core.errors import InputError
-from scone_tf.inference import command, folders, given
+from scone_tf.labelling import command, folders, given
 from scone_tf.review import loading
 from scone_tf.review.pile import Pile
 from scone_tf.review.session import Session

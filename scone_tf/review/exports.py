@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from scone_tf.core.errors import InputError, check_choice
-from scone_tf.inference import rows, sorting
-from scone_tf.inference.prediction import UNKNOWN, Prediction, decided
+from scone_tf.labelling import rows, sorting
+from scone_tf.labelling.prediction import UNKNOWN, Prediction, decided
 from scone_tf.review.findings import UNLABELLED, Findings
 from scone_tf.review.session import Session
 

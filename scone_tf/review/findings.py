@@ -9,8 +9,8 @@ import numpy as np
 from scone_tf.review.store import NONE
 
 if TYPE_CHECKING:
-    from scone_tf.inference.decision import Decision
-    from scone_tf.inference.fitted import Fitted
+    from scone_tf.labelling.decision import Decision
+    from scone_tf.labelling.fitted import Fitted
 
 UNLABELLED = -1
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from scone_tf.inference import suggestions
-from scone_tf.inference.support import Example
+from scone_tf.labelling import suggestions
+from scone_tf.labelling.support import Example
 from scone_tf.review.findings import UNLABELLED, Assessment, Distances, Guesses, Labels
 from scone_tf.review.model import Model, Outdated
 from scone_tf.review.pile import Pile

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from scone_tf.inference import fingerprints, given
-from scone_tf.inference.cache import Cache
-from scone_tf.inference.prediction import UNKNOWN
+from scone_tf.encoding import fingerprints
+from scone_tf.encoding.cache import Cache
+from scone_tf.labelling import given
+from scone_tf.labelling.prediction import UNKNOWN
 from scone_tf.review.session import Session
 from scone_tf.system import console
 

@@ -11,8 +11,9 @@ import numpy as np
 import tensorflow as tf
 
 from scone_tf.core.errors import InputError
-from scone_tf.data.intake import UnreadableImage
-from scone_tf.inference import (
+from scone_tf.encoding.cache import Cache
+from scone_tf.images.intake import UnreadableImage
+from scone_tf.labelling import (
     bulk,
     classifier,
     defaults,
@@ -22,9 +23,8 @@ from scone_tf.inference import (
     held_out,
     settings,
 )
-from scone_tf.inference.cache import Cache
-from scone_tf.inference.decision import Decision
-from scone_tf.inference.support import Example, Support
+from scone_tf.labelling.decision import Decision
+from scone_tf.labelling.support import Example, Support
 from scone_tf.learners.episodic import Adapted, AdaptsTo
 
 

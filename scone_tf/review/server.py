@@ -10,7 +10,7 @@ import flask
 from werkzeug.exceptions import HTTPException
 
 from scone_tf.core.errors import InputError
-from scone_tf.inference.gallery import thumbnail
+from scone_tf.labelling.gallery import thumbnail
 from scone_tf.review import exports
 from scone_tf.review.session import Session
 from scone_tf.review.store import MAX_NAME_LENGTH, Outcome, Store

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from scone_tf.core.errors import InputError
-from scone_tf.inference.prediction import UNKNOWN
+from scone_tf.labelling.prediction import UNKNOWN
 from scone_tf.system import files
 
 FORMAT = 1

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from scone_tf.core.errors import InputError
-from scone_tf.inference import suggestions
+from scone_tf.labelling import suggestions
 from scone_tf.review.findings import UNLABELLED, Findings
 from scone_tf.review.session import Session
 from scone_tf.review.store import NONE

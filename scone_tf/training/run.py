@@ -11,11 +11,12 @@ from pathlib import Path
 from scone_tf.core import parts
 from scone_tf.core.errors import InputError
 from scone_tf.core.origin import Origin
-from scone_tf.data import glyphs, pipeline
+from scone_tf.data import pipeline
 from scone_tf.data.spec import SPEC_FILE
 from scone_tf.data.store import ClassStore
 from scone_tf.devices import hardware
 from scone_tf.devices.replicas import Replicas
+from scone_tf.drawings import glyphs
 from scone_tf.evaluation import testing
 from scone_tf.evaluation.results import Row, read_results, write_results
 from scone_tf.evaluation.scoring import Evaluator

@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 
 from scone_tf.core.preprocessing import Preprocessing
-from scone_tf.data import disk_cache, images, pipeline
+from scone_tf.data import disk_cache, pipeline, resizing
 from scone_tf.data.augmentation import Augmentation
 from scone_tf.data.sampling import BatchSampler
 from scone_tf.data.store import ClassStore
@@ -129,7 +129,7 @@ def test_the_fast_crops_equal_tensorflows(crop):
     boxes = crop.boxes(19, Preprocessing(16, crop_fraction=0.8), rng)
     padded = tf.pad(photos, [[0, 0], margin, margin, [0, 0]], "REFLECT")
     expected = np.floor(tf.image.crop_and_resize(padded, boxes, range(19), [16, 16]) + 0.5)
-    found = images.crop_boxes(tf.constant(photos), tf.constant(boxes), 16, crop.jitter)
+    found = resizing.crop_boxes(tf.constant(photos), tf.constant(boxes), 16, crop.jitter)
     np.testing.assert_array_equal(found, expected)
     if crop.min_area is None:
-        np.testing.assert_array_equal(images.cut_boxes(photos, boxes, 16, crop.jitter), expected)
+        np.testing.assert_array_equal(resizing.cut_boxes(photos, boxes, 16, crop.jitter), expected)

@@ -8,9 +8,9 @@ from PIL import Image
 
 from data_prep import report
 from scone_tf import data
-from tests.data.drawn import as_rgb, grey, scene, stretched, tiff
 from tests.data.helpers import decoded, difference, encoded, photo
 from tests.data_prep.helpers import Converted, attempt, class_folders, jpeg, run, write_files
+from tests.images.drawn import as_rgb, grey, scene, stretched, tiff
 from tests.miniatures import assert_refused
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from scone_tf.core.errors import InputError
-from scone_tf.data import label_table
+from scone_tf.items import label_table
 from tests.data_prep.helpers import Converted, jpeg, run, write_files
 
 PLAIN = 'path,label\nimg/1.jpg,007\nimg/café 2.jpg,"Müller’s owl, barn"\nimg/3.jpg,NA\n'

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from scone_tf.data.glyphs import write_glyphs
+from scone_tf.drawings.glyphs import write_glyphs
 from scone_tf.storage.run_dir import RunDir
 
 CHECKOUT = Path(__file__).parents[2]

@@ -12,12 +12,13 @@ from data_prep import sources
 from data_prep.plan import Options, Picture
 from scone_tf import config
 from scone_tf.core.errors import InputError
-from scone_tf.data import label_table, records
+from scone_tf.data import records
 from scone_tf.data.episode_config import EpisodeConfig
 from scone_tf.data.sampling import EpisodeSampler
 from scone_tf.data.spec import DatasetSpec, read_spec
 from scone_tf.data.store import ClassStore
 from scone_tf.evaluation.results import read_results
+from scone_tf.items import label_table
 from scone_tf.studies import definition
 from scone_tf.system import files
 from tests.data.helpers import plain_spec, tag, tree, write_source

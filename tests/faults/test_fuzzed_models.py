@@ -17,7 +17,7 @@ from scone_tf.storage import model_store
 from scone_tf.storage.run_dir import RunDir
 from scone_tf.system import tensor_file
 from tests.faults.fuzzing import outcomes, spoilt_bytes, spoilt_json, spoilt_values
-from tests.inference import samples
+from tests.labelling import samples
 from tests.miniatures import assert_refused, call, call_evaluate, call_train
 
 pytestmark = pytest.mark.slow

@@ -7,7 +7,7 @@ from scipy import special
 from sklearn import linear_model
 
 from scone_tf import heads, layers
-from scone_tf.inference import defaults
+from scone_tf.labelling import defaults
 from tests.oracles import algorithm_1
 
 SHOTS = (1, 3, 7)

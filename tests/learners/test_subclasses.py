@@ -11,7 +11,7 @@ from scone_tf.core import parts
 from scone_tf.extending import AdaptsTo, Head, register
 from scone_tf.heads.base import shots_of
 from tests import oracles
-from tests.inference import samples
+from tests.labelling import samples
 from tests.miniatures import attached, distance, make_episode, make_learner
 
 

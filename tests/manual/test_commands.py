@@ -10,13 +10,13 @@ import pytest
 
 from scone_tf import __main__ as scone
 from scone_tf import config
-from scone_tf.data.glyphs import write_glyphs
+from scone_tf.drawings.glyphs import write_glyphs
 from scone_tf.storage.pretrained import hub
 from scone_tf.studies import definition
 from tests.data.helpers import encoded
 from tests.data_prep import toy_birds  # noqa: F401
 from tests.data_prep.helpers import class_folders, write_files
-from tests.inference import samples
+from tests.labelling import samples
 from tests.manual.pages import PAGES, blocks, commands
 from tests.miniatures import CHECKOUT, SHORT, call
 from tests.storage.pretrained import foreign

@@ -12,7 +12,7 @@ import scipy.spatial
 import scipy.special
 
 from scone_tf.core import parts
-from tests.inference import samples
+from tests.labelling import samples
 from tests.manual.pages import blocks
 from tests.miniatures import CHECKOUT, SHORT, Finished, assert_refused, call_evaluate, start
 

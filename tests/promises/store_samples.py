@@ -25,8 +25,8 @@ from scone_tf.backbones.vit import ViT
 from scone_tf.core import parts
 from scone_tf.core.origin import Origin
 from scone_tf.core.preprocessing import Preprocessing
-from scone_tf.data.glyphs import write_glyphs
 from scone_tf.data.store import ClassStore
+from scone_tf.drawings.glyphs import write_glyphs
 from scone_tf.heads.base import Head
 from scone_tf.heads.projection import ProjectedHead
 from scone_tf.layers.conditioning import LogShotConditioning
@@ -39,7 +39,7 @@ from scone_tf.learners.url import Url
 from scone_tf.review.store import Store
 from scone_tf.storage import model_store
 from scone_tf.system import cli
-from tests.inference import samples
+from tests.labelling import samples
 from tests.miniatures import attached, call, make_episode, small_keras_model, with_origin
 
 STORED = Path(__file__).with_name("stored")

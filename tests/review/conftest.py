@@ -1,8 +1,8 @@
 import pytest
 from PIL import Image
 
-from tests.inference import samples
-from tests.inference.conftest import models  # noqa: F401
+from tests.labelling import samples
+from tests.labelling.conftest import models  # noqa: F401
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@
 
 import contextlib
 
-from scone_tf.inference import folders, given
-from scone_tf.inference.cache import Cache, default_folder
+from scone_tf.encoding.cache import Cache, default_folder
+from scone_tf.labelling import folders, given
 from scone_tf.review import loading
 from scone_tf.review.model import Model
 from scone_tf.review.pile import Pile

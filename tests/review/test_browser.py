@@ -10,7 +10,7 @@ import threading
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from scone_tf.inference.extraction import Extractor
+from scone_tf.labelling.extraction import Extractor
 from scone_tf.review.__main__ import serving
 from tests.miniatures import start
 from tests.review import running

@@ -13,11 +13,11 @@ import pytest
 from PIL import Image
 
 from scone_tf import FewShotClassifier
-from scone_tf.inference.features import Featurizer
+from scone_tf.labelling.features import Featurizer
 from scone_tf.review import __main__ as review
 from scone_tf.review import learning, server
 from scone_tf.system import files
-from tests.inference import samples
+from tests.labelling import samples
 from tests.miniatures import assert_refused, call
 from tests.review import running
 

@@ -10,7 +10,7 @@ from PIL import Image
 from scone_tf.backbones.embedding import Execution
 from scone_tf.backbones.vit import ViT
 from scone_tf.core.errors import InputError
-from scone_tf.inference.pixels import PixelReader
+from scone_tf.labelling.pixels import PixelReader
 from scone_tf.storage import model_store
 from tests.miniatures import arrays, distance, features, make_episode, make_learner
 from tests.storage.pretrained import foreign

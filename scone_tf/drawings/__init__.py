@@ -1,0 +1,1 @@
+"""Drawn images for the demo, the tutorials and the tests."""

@@ -1,0 +1,111 @@
+"""Chooses the values that become black and white in deep, signed and float images."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from scone_tf.core.reading import Reading
+from scone_tf.images.notes import Note
+from scone_tf.images.rasters import DEPTHS, Samples, Window, declared_range
+
+_MEASURED_PIXELS = 1 << 20
+_STRAY_SHARE = 1e-4  # Of the pixels at each end, which may be hot or dead.
+LEAST_FILL = 0.25  # Of a usual range, for that range to be the window.
+_USUAL_NO_DATA = (-9999, -32768, -32767, -99999, -(2**31))
+
+
+class Spread(NamedTuple):
+    """The lowest and highest values that matter, and whether all are whole numbers."""
+
+    low: float
+    high: float
+    is_whole: bool
+
+    def __str__(self) -> str:
+        return describe((self.low, self.high))
+
+
+def describe(window: Window) -> str:
+    return " to ".join(
+        f"{end:.0f}" if end % 1 == 0 and abs(end) < 1e12 else f"{end:.6g}" for end in window
+    )
+
+
+def measure(samples: Samples) -> Spread | None:
+    """Leaves out missing values and a few stray pixels. Gives None if nothing is left."""
+    width, height = samples.size
+    step = int((width * height / _MEASURED_PIXELS) ** 0.5) + 1
+    values = np.stack([band[::step, ::step] for band in samples.bands], -1)
+    if samples.alpha is not None and (visible := samples.alpha[::step, ::step] > 0).any():
+        values = values[visible]
+    with np.errstate(over="ignore"):
+        values = values.ravel() if samples.no_data is None else values[values != samples.no_data]
+    if values.dtype.kind != "u":
+        values = values.astype(np.float64)
+        values = values[np.abs(values) < 1e30]  # Not NaN, nor the extremes that stand for it.
+        # Such a value is a mark, not a measurement, if the others keep well away from it.
+        rest = values[~np.isin(values, _USUAL_NO_DATA)]
+        if 0 < rest.size < values.size and rest.min() - values.min() > np.ptp(rest):
+            values = rest
+    if not values.size:
+        return None
+    strays = min(len(samples.bands) * 2 + int(values.size * _STRAY_SHARE), values.size // 100)
+    places = [0, strays, values.size - 1 - strays, values.size - 1]
+    lowest, low, high, highest = map(float, np.partition(values, places)[places])
+    reach = (high - low) / 4 if low < high else np.inf  # Nearer extremes are no strays.
+    start = lowest if low - lowest <= reach else low
+    end = highest if highest - high <= reach else high
+    return Spread(start, end, values.dtype.kind == "u" or bool((values % 1 == 0).all()))
+
+
+def fitting(kind: str, spreads: Iterable[Spread]) -> Window:
+    """One window for images of a type: a usual range that they fill well, else their own."""
+    lows, highs, wholes = zip(*spreads, strict=True)
+    low, high, declared = min(lows), max(highs), declared_range(kind)
+    usual = [declared] if kind == "float" else []
+    if all(wholes):
+        tops = (2**depth - 1 for depth in DEPTHS)
+        usual += [(0, top) for top in tops if kind == "float" or top < declared[1]]
+        usual += [(0, declared[1]), declared]
+    elif high > 224:
+        usual.append((0, 255))  # A photo that was only converted to floats.
+    for start, end in usual:
+        if start <= low and high <= end and high - low > LEAST_FILL * (end - start):
+            return float(start), float(end)
+    if low < high:
+        return low, high
+    return declared if declared[0] <= low <= declared[1] else (low, low + max(1, abs(low)))
+
+
+def choose(samples: Samples, reading: Reading) -> tuple[Window, list[Note]]:
+    """An image's window, and a note if the task has none for its type of sample."""
+    if not samples.is_deep or reading.window == "full":
+        return samples.declared, []
+    if isinstance(reading.window, tuple):
+        return reading.window, []
+    if reading.window == "legacy":
+        return _legacy(samples), []
+    for kind, low, high in reading.task_windows:
+        if kind == samples.kind and reading.window is None:
+            return (low, high), []
+    if (spread := measure(samples)) is None:
+        return samples.declared, []
+    if reading.window == "image" and spread.low < spread.high:
+        return (spread.low, spread.high), []
+    window = fitting(samples.kind, [spread])
+    if window == samples.declared:
+        return window, []
+    text = (
+        f"its {samples.kind} values are shown from {describe(window)}, a window of its own, since "
+        "the examples gave none for that type; set --window=LOW,HIGH to treat all images alike"
+    )
+    return window, [Note("window", text)]
+
+
+def _legacy(samples: Samples) -> Window:
+    """The rule of format 1, under which a stored classifier's examples were read."""
+    values = np.nan_to_num(np.stack(samples.bands).astype(np.float32))
+    low, high = min(float(values.min()), 0), float(values.max())
+    usual = (1, 255, 65535) if samples.kind == "float" else (65535,)
+    return low, next((limit for limit in usual if high <= limit), high)

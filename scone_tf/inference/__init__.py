@@ -1,1 +1,0 @@
-"""The classifier over a user's own examples, its outputs and its exports."""
