@@ -11,7 +11,7 @@ from pathlib import Path
 from absl import flags
 
 from scone_tf.core.errors import InputError, WorkerLost
-from scone_tf.system import console, interrupts
+from scone_tf.system import console, files, interrupts
 
 Main = Callable[[flags.FlagValues, list[str]], None]
 _NAMING_DATA = (
@@ -29,7 +29,7 @@ def define_records_flag(values: flags.FlagValues) -> None:
 
 def records_root(values: flags.FlagValues) -> Path | None:
     root = values.records_root_dir or os.environ.get("RECORDS")
-    return Path(root).expanduser() if root else None
+    return files.user_path(root, "--records_root_dir") if root else None
 
 
 def require_records_root(values: flags.FlagValues) -> Path:

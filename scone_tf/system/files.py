@@ -1,10 +1,13 @@
-"""Atomic writes, bounded reads, versioned JSON, and locks on folders."""
+"""Users' paths, atomic writes, bounded reads, versioned JSON, and locks on folders."""
 
 import collections
 import contextlib
+import functools
 import json
 import os
+import re
 import secrets
+import shutil
 import stat
 import tempfile
 from collections.abc import Iterator
@@ -17,6 +20,8 @@ from scone_tf.core.errors import BadSetting, InputError
 
 MAX_TEXT_BYTES = 256 << 20
 _UNFINISHED = ".unfinished"
+# One slash is enough, since `Path` merges the two. One letter would be a drive of Windows.
+_ADDRESS = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+:/")
 _FIELD_ERRORS = (
     LookupError,
     TypeError,
@@ -27,12 +32,50 @@ _FIELD_ERRORS = (
 )
 
 
+def user_path(text: str | os.PathLike[str], flag: str) -> Path:
+    """The local path that a user gave for `flag`, with `~` expanded."""
+    text = os.fsdecode(text)
+    if _ADDRESS.match(text):
+        raise InputError(
+            f"{flag} is {text}, but only local paths work. Mount that storage as a folder "
+            "(with gcsfuse or rclone mount, say), or use a local folder and copy the files."
+        )
+    if "\0" in text:
+        raise InputError(f"{flag} has a NUL character, which no path can have. Remove it.")
+    path = Path(text)
+    if not path.parts or not path.parts[0].startswith("~"):
+        return path
+    first = path.parts[0]
+    if text.startswith(".") or (first != "~" and os.path.lexists(first)):
+        return path.absolute()  # So that nobody takes its name for a home folder later.
+    if not os.path.isdir(os.path.expanduser(first)):
+        raise InputError(
+            f"{flag} is {text}, but there is no home folder {first}. Write ~/{text[1:]} for "
+            f"your own home folder, or ./{text} for that very name."
+        )
+    return path.expanduser()
+
+
+def make_private_folder(folder: Path) -> None:
+    """Creates `folder` for this user alone. One that exists keeps its permissions."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
 @contextlib.contextmanager
-def atomic_write(path: Path) -> Iterator[IO[bytes]]:
-    """Opens a file that replaces `path` only once it is whole and on the disk."""
+def atomic_write(path: Path, *, private: bool = False) -> Iterator[IO[bytes]]:
+    """Opens a file that replaces `path` only once it is whole and on the disk.
+
+    The file keeps the permissions of the one that it replaces. A `private` one is this user's
+    alone, from its first byte on.
+    """
     temporary = path.with_name(f".{secrets.token_hex(8)}{_UNFINISHED}")
     try:
-        with open(temporary, "xb") as file:
+        kept = not private and path.is_file()
+        mode = 0o600 if private or kept else 0o666
+        with open(temporary, "xb", opener=functools.partial(os.open, mode=mode)) as file:
+            if kept:
+                with contextlib.suppress(OSError):  # Some file systems have no permissions.
+                    shutil.copymode(path, temporary)
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -147,9 +190,11 @@ def fields_of(path: Path, *more: type[Exception]) -> Iterator[None]:
         raise InputError(f"{path} is not valid: {cause}. Restore it or make it again.") from error
 
 
-def ensure_writable(folder: Path, flag: str) -> None:
+def ensure_writable(folder: Path, flag: str, *, private: bool = False) -> None:
     """Creates `folder`, and proves that it takes files before long work depends on that."""
     try:
+        if private:
+            make_private_folder(folder)
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder):
             pass
