@@ -87,6 +87,34 @@ def _resample(
     return tf.cond(tf.reduce_any(old > size), antialiased, lambda: tf.image.resize(image, size))
 
 
+def _resize_weights(old: Tensor, new: Tensor, interpolation: str) -> Tensor:
+    """float32 [new, old]: TensorFlow's antialiased resize of one axis."""
+    scale = tf.cast(old, tf.float32) / tf.cast(new, tf.float32)
+    centres = (tf.cast(tf.range(new), tf.float32) + 0.5) * scale - 0.5
+    gap = tf.abs(centres[:, None] - tf.cast(tf.range(old), tf.float32)) / tf.maximum(scale, 1)
+    if interpolation == "bilinear":
+        weights = tf.nn.relu(1 - gap)
+    else:
+        far = -0.5 * (gap - 1) * tf.square(tf.nn.relu(2 - gap))
+        weights = tf.where(gap < 1, (1.5 * gap - 2.5) * gap * gap + 1, far)
+    return weights / tf.reduce_sum(weights, 1, keepdims=True)
+
+
+def resample_by_products(
+    image: Tensor, height: Tensor | None, width: Tensor | None, interpolation: str
+) -> Tensor:
+    """A `Resampler` for LiteRT, which has no antialiased resize of its own."""
+    planes = tf.transpose(image[0], [2, 0, 1])
+    for length in (width, height):  # Each turn resizes the last axis, then swaps the two.
+        if length is not None:
+            old = tf.shape(planes)[2]
+            weights = _resize_weights(old, length, interpolation)
+            rows = tf.matmul(tf.reshape(planes, [-1, old]), weights, transpose_b=True)
+            planes = tf.reshape(rows, [3, -1, length])
+        planes = tf.transpose(planes, [0, 2, 1])
+    return tf.clip_by_value(tf.transpose(planes, [1, 2, 0])[None], 0, 255)
+
+
 def _resize_shorter_side(
     image: Tensor, preprocessing: Preprocessing, resample: Resampler
 ) -> Tensor:

@@ -8,7 +8,6 @@ from scone_tf.core.preprocessing import RESIZES, Preprocessing
 from scone_tf.core.reading import Reading
 from scone_tf.data import pipeline, resizing
 from scone_tf.data.store import ClassStore
-from scone_tf.labelling.exporting import resample_by_products
 from scone_tf.labelling.pixels import PixelReader
 from scone_tf.system.console import log
 from tests.images.drawn import scene
@@ -58,7 +57,7 @@ def test_litert_resizes_as_tensorflow_does(resize, interpolation):
     settings = Preprocessing(16, resize, interpolation, 0.8)
     for shape in [(70, 45), (9, 13), (11, 60), (1, 1), (3, 200)]:
         image = tf.constant(np.random.default_rng(0).integers(0, 256, (1, *shape, 3)), tf.float32)
-        ours = resizing.resize(image, settings, resample_by_products)
+        ours = resizing.resize(image, settings, resizing.resample_by_products)
         gaps = np.abs(ours - resizing.resize(image, settings))
         assert gaps.max() <= 1
         assert gaps.mean() < 0.1
