@@ -63,7 +63,7 @@ class Journal:
             return None
         path = self.folder / "plan.json"
         with files.fields_of(path):
-            return Reading.from_json(files.read_versioned(path, _FORMAT).get("reading") or {})
+            return Reading.upgrade(files.read_versioned(path, _FORMAT).get("reading") or {})
 
     def save(self, class_id: int, written: Written, offsets: np.ndarray) -> None:
         with files.atomic_write(self.folder / f"{class_id}.offsets") as file:

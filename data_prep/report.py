@@ -54,7 +54,7 @@ def reading(folder: Path) -> Reading | None:
     if not (folder / SPEC_FILE).exists():
         return None
     with files.fields_of(folder / REPORT_FILE):
-        return Reading.from_json(read(folder).get("reading", {}))
+        return Reading.upgrade(read(folder).get("reading", {}))
 
 
 def _duplicates(spec: DatasetSpec, written: Sequence[Written]) -> list[list[dict[str, str]]]:

@@ -14,7 +14,8 @@ from scone_tf.core.errors import BadSetting, check_choice, check_integer
 FRAMINGS = ("pad", "squash")
 BACKGROUNDS = ("white", "black")
 FLAGS = ("invert", "window", "bands", "page", "framing", "background", "profiles")
-_WINDOW_RULES = ("image", "full", "legacy")
+PAPER = "paper"
+_WINDOW_RULES = ("image", "full")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,12 +25,11 @@ class Reading:
         classifier = FewShotClassifier(reading=Reading(window=(0, 4095), framing="pad"))
 
     Attributes:
-        invert: Swap dark and light. By default, only dark strokes on light paper are inverted,
-            and only for a model whose records were, such as Omniglot's.
+        invert: Swap dark and light. 'paper' does so if the examples are dark strokes on light
+            paper. By default the model decides: one that was trained on Omniglot says 'paper'.
         window: The values (low, high) that become black and white in a deep, signed or float
             image. By default the examples give one window for the whole task. 'image' stretches
             each image by itself, and 'full' takes the declared range, or 0 to 1 for floats.
-            'legacy' is for what was stored before there were windows.
         bands: One band to show as grey, or three as red, green and blue, counted from 1. By
             default they are the first three.
         page: Which page, slice or frame, counted from 1. By default it is the first.
@@ -42,7 +42,7 @@ class Reading:
             conversion fill this in when `window` is None.
     """
 
-    invert: bool | None = None
+    invert: bool | str | None = None
     window: tuple[float, float] | str | None = None
     bands: tuple[int, ...] | None = None
     page: int | None = None
@@ -52,7 +52,7 @@ class Reading:
     task_windows: tuple[tuple[str, float, float], ...] = ()
 
     def __post_init__(self) -> None:
-        check_choice("invert", self.invert, (None, True, False))
+        check_choice("invert", self.invert, (None, True, False, PAPER))
         check_choice("framing", self.framing, (None, *FRAMINGS))
         check_choice("background", self.background, (None, *BACKGROUNDS))
         check_choice("profiles", self.profiles, (True, False))
@@ -70,9 +70,11 @@ class Reading:
         keep("task_windows", tuple(windows))
 
     @classmethod
-    def from_json(cls, content: dict[str, Any]) -> "Reading":
+    def upgrade(cls, content: dict[str, Any]) -> "Reading":
         """The inverse of `dataclasses.asdict`. A field that the file lacks works as it did then."""
-        earlier = cls(invert=False, window="legacy", background="white", profiles=False)
+        if content.get("window") == "legacy":  # From before there were windows.
+            content = content | {"window": "full"}
+        earlier = cls(invert=False, window="full", background="white", profiles=False)
         return dataclasses.replace(earlier, **content)
 
 

@@ -5,10 +5,10 @@ import io
 import logging
 import math
 import struct
-import threading
 import warnings
 import zlib
 from collections.abc import Iterator
+from typing import IO
 
 import numpy as np
 from PIL import Image, ImageFile
@@ -33,41 +33,15 @@ with contextlib.suppress(ImportError):
 for _library in ("tifffile", "imagecodecs"):
     logging.getLogger(_library).addHandler(logging.NullHandler())
     logging.getLogger(_library).propagate = False
-
-
-class _Quiet:
-    """Hides the libraries' warnings about size, which we check, and odd metadata.
-
-    `catch_warnings` is not safe across threads: overlapping uses would leave its filter for good.
-    So the first thread enters it, and the last one leaves.
-    """
-
-    def __init__(self) -> None:
-        self._lock, self._users, self._stack = threading.Lock(), 0, contextlib.ExitStack()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._stack.enter_context(warnings.catch_warnings())
-                warnings.filterwarnings("ignore", module=r"PIL\.|tifffile")
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                self._stack.close()
-
-
-_QUIET = _Quiet()
+# They warn of size, which we check, and of odd metadata.
+warnings.filterwarnings("ignore", module=r"PIL\.|tifffile")
 
 
 @contextlib.contextmanager
 def explained(data: bytes = b"") -> Iterator[None]:
     """Turns any failure inside the block into an `UnreadableImage` with the file's true cause."""
     try:
-        with _QUIET:
-            yield
+        yield
     except UnreadableImage:
         raise
     except Image.DecompressionBombError:
@@ -96,9 +70,14 @@ def _why_failed(error: Exception) -> str:
     return f"it is damaged ({error})"
 
 
-def _open(data: bytes) -> ImageFile.ImageFile:
+def open_header(file: str | IO[bytes]) -> ImageFile.ImageFile:
+    """Opens a file without decoding its pixels."""
     Image.init()
-    image = Image.open(io.BytesIO(data), formats=[name for name in _FORMATS if name in Image.OPEN])
+    return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
+
+
+def _open(data: bytes) -> ImageFile.ImageFile:
+    image = open_header(io.BytesIO(data))
     limits.check_pixels(*image.size)
     return image
 
@@ -139,10 +118,6 @@ class _Decoder:
         self._reading, self._shorter_side, self._reserve = reading, shorter_side, reserve
 
     def decode(self, data: bytes) -> Raster:
-        if self._reading.window == "legacy":
-            # A stored classifier's queries have to look as its examples did, and Pillow read those.
-            with contextlib.suppress(Exception):
-                return self._by_pillow(data)
         if data.startswith(tiff.STARTS):
             return self._tiff(data)
         if data.startswith(mending.PNG_START):

@@ -55,10 +55,11 @@ def from_array(source: Any, reading: Reading) -> Raster:
         raise UnreadableImage(f"its values are of type {array.dtype}; give integers or floats")
     # Guessing the range from the values would misread a dark image.
     top = 1 if array.dtype.kind in "fb" else 255
-    if reading.window in (None, "legacy") and not _has_task_window(array, reading):
+    is_byte_sized = reading.window == "full" and array.dtype == np.int64  # Python's own integers.
+    if (reading.window is None or is_byte_sized) and not _has_task_window(array, reading):
         if array.min() >= 0 and array.max() <= top:
             array = np.rint(array * np.float32(255 / top)).astype(np.uint8)
-        elif array.dtype not in _DEEP_TYPES or reading.window == "legacy":
+        elif array.dtype not in _DEEP_TYPES:
             raise UnreadableImage(
                 "give integers from 0 to 255, or floats from 0 to 1; for other values, pass "
                 "reading=Reading(window=(low, high))"

@@ -6,6 +6,7 @@ A source is a path, a file's bytes, a PIL image or an array.
 
 import contextlib
 import io
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,12 +14,15 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
+from scone_tf.core.box import Box
 from scone_tf.core.reading import Reading
 from scone_tf.images import decoding, in_memory, rendering
 from scone_tf.images.decoding import opened as opened
 from scone_tf.images.image_limits import FILE_BUDGET, MAX_FILE_BYTES
 from scone_tf.images.image_limits import UnreadableImage as UnreadableImage
 from scone_tf.images.mending import jpeg_frame
+from scone_tf.images.metadata import capture_time as capture_time
+from scone_tf.images.metadata import upright_size as upright_size
 from scone_tf.images.notes import Note
 from scone_tf.images.rasters import Pixels, Raster
 
@@ -27,11 +31,12 @@ _DEFAULTS = Reading()
 
 
 class Prepared(NamedTuple):
-    """A JPEG or PNG, its width and height, and what its owner should know about it."""
+    """A JPEG or PNG, its width and height, what its owner should know, and its capture time."""
 
     data: bytes
     size: tuple[int, int]
     notes: list[Note]
+    taken_at: str | None = None
 
 
 def read_file(path: Path) -> bytes:
@@ -53,7 +58,7 @@ def read_file(path: Path) -> bytes:
 def decoded(source: Any, reading: Reading, shorter_side: int = 0) -> Iterator[Raster]:
     """A source's raster, which lasts as long as the block."""
     with contextlib.ExitStack() as stack:
-        if isinstance(source, Image.Image) and reading.window != "legacy":
+        if isinstance(source, Image.Image):
             source = in_memory.unread_file(source) or source
         if isinstance(source, str | os.PathLike):
             path = Path(source).expanduser()
@@ -70,26 +75,33 @@ def decoded(source: Any, reading: Reading, shorter_side: int = 0) -> Iterator[Ra
             yield in_memory.from_array(source, reading)
 
 
-def read(source: Any, reading: Reading = _DEFAULTS, shorter_side: int = SHORTER_SIDE) -> Prepared:
-    """A source's picture as a record would hold it, before `invert` and `framing`.
+def read(
+    source: Any,
+    reading: Reading = _DEFAULTS,
+    shorter_side: int = SHORTER_SIDE,
+    box: Box | None = None,
+) -> Prepared:
+    """A source's picture, or a `box` of it, as a record would hold it before inversion and framing.
 
-    A plain JPEG is kept byte for byte. An image whose shorter side exceeds `shorter_side` shrinks
+    A plain JPEG is kept byte for byte. A picture whose shorter side exceeds `shorter_side` shrinks
     to it, unless that is 0. Everything else is stored without loss.
     """
-    with decoded(source, reading, shorter_side) as raster:
-        if (
-            isinstance(raster, Pixels)
-            and raster.plain_jpeg
-            and rendering.is_unchanged(raster, reading)
-        ):
-            return Prepared(raster.plain_jpeg, raster.size, rendering.notes_on_stored(raster))
-        image, notes, has_shrunk = rendering.render(raster, reading, shorter_side)
-        return Prepared(encode(image, lossy=has_shrunk and raster.is_lossy), image.size, notes)
+    taken_at = capture_time(source)
+    with decoded(source, reading, _side_to_decode(shorter_side, box)) as raster:
+        is_whole_and_unchanged = box is None and rendering.is_unchanged(raster, reading)
+        if isinstance(raster, Pixels) and raster.plain_jpeg and is_whole_and_unchanged:
+            notes = rendering.notes_on_stored(raster)
+            return Prepared(raster.plain_jpeg, raster.size, notes, taken_at)
+        image, notes, has_shrunk = rendering.render(raster, reading, shorter_side, box)
+        data = encode(image, lossy=has_shrunk and raster.is_lossy)
+        return Prepared(data, image.size, notes, taken_at)
 
 
-def prepare(data: bytes, shorter_side: int = SHORTER_SIDE) -> bytes:
-    """The bytes that `read` gives under the default settings."""
-    return read(data, _DEFAULTS, shorter_side).data
+def _side_to_decode(shorter_side: int, box: Box | None) -> int:
+    """The whole picture's shorter side at which the box still has `shorter_side` pixels."""
+    if box is None:
+        return shorter_side
+    return math.ceil(shorter_side / max(min(box.right - box.left, box.bottom - box.top), 1e-6))
 
 
 def encode(image: Image.Image, lossy: bool = False) -> bytes:
@@ -101,16 +113,13 @@ def encode(image: Image.Image, lossy: bool = False) -> bytes:
     return buffer.getvalue()
 
 
-def to_rgb(image: Image.Image) -> Image.Image:
-    """A PIL image as a viewer shows it: upright, 8-bit sRGB, and opaque."""
-    return rendering.render(in_memory.from_pillow(image, _DEFAULTS), _DEFAULTS).image
-
-
-def thumbnail(source: Any, side: int, reading: Reading | None = None) -> Image.Image:
+def thumbnail(
+    source: Any, side: int, reading: Reading | None = None, box: Box | None = None
+) -> Image.Image:
     """A source's upright RGB picture, at most `side` wide and high, and without metadata."""
     reading = reading or _DEFAULTS
-    with decoded(source, reading, side) as raster:
-        image = rendering.render(raster, reading, side).image
+    with decoded(source, reading, _side_to_decode(side, box)) as raster:
+        image = rendering.render(raster, reading, side, box).image
     image.thumbnail((side, side))
     return image
 

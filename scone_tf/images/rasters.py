@@ -10,7 +10,7 @@ from PIL import ExifTags, Image
 from scone_tf.images.image_limits import UnreadableImage
 from scone_tf.images.notes import Note
 
-Box = tuple[int, int, int, int]  # Left, top, right, bottom; the last two are exclusive.
+Region = tuple[int, int, int, int]  # Left, top, right, bottom; the last two are exclusive.
 Window = tuple[float, float]
 DEPTHS = (8, 10, 12, 14, 16, 32, 64)  # The bits that cameras and programs fill.
 
@@ -40,7 +40,7 @@ class Raster:
     def has_alpha(self) -> bool:
         raise NotImplementedError
 
-    def part(self, box: Box, window: Window) -> Image.Image:
+    def part(self, box: Region, window: Window) -> Image.Image:
         """A part of it with 8 bits a channel, in any of Pillow's modes."""
         raise NotImplementedError
 
@@ -60,7 +60,7 @@ class Pixels(Raster):
     def has_alpha(self) -> bool:
         return self.image.has_transparency_data
 
-    def part(self, box: Box, window: Window) -> Image.Image:
+    def part(self, box: Region, window: Window) -> Image.Image:
         return self.image if box == (0, 0, *self.size) else self.image.crop(box)
 
 
@@ -111,7 +111,7 @@ class Samples(Raster):
     def declared(self) -> Window:
         return declared_range(self.kind)
 
-    def part(self, box: Box, window: Window) -> Image.Image:
+    def part(self, box: Region, window: Window) -> Image.Image:
         left, top, right, bottom = box
         planes = [self._levels(band[top:bottom, left:right], window) for band in self.bands]
         if len(planes) == 4:

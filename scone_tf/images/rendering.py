@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from scone_tf.core.box import Box
 from scone_tf.core.reading import Reading
 from scone_tf.images import profiles, windows
 from scone_tf.images.image_limits import MAX_SIDE, UnreadableImage
 from scone_tf.images.notes import BLANK, Note
-from scone_tf.images.rasters import Box, Pixels, Raster, Samples, Window
+from scone_tf.images.rasters import Pixels, Raster, Region, Samples, Window
 
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -61,14 +62,16 @@ def notes_on_stored(raster: Pixels) -> list[Note]:
     return [_why_blank(raster, (0, 255))] if is_blank(raster.image) else []
 
 
-def render(raster: Raster, reading: Reading, shorter_side: int = 0) -> Rendered:
-    """Shrinks the picture to `shorter_side`, unless that is 0 or it is smaller already."""
+def render(
+    raster: Raster, reading: Reading, shorter_side: int = 0, box: Box | None = None
+) -> Rendered:
+    """Cuts out the `box`, and shrinks it to `shorter_side` unless that is 0 or it is smaller."""
     window: Window = (0, 255)
     notes = list(raster.notes)
     if isinstance(raster, Samples):
         window, more = windows.choose(raster, reading)
         notes += more
-    painter = _Painter(raster, reading, window, shorter_side)
+    painter = _Painter(raster, reading, window, shorter_side, box)
     image = painter.paint(reading.background or "white")
     if not is_blank(image):
         return Rendered(image, notes, painter.shrinks)
@@ -111,10 +114,15 @@ def _levels_between(spread: windows.Spread, window: Window) -> float:
 class _Painter:
     """Converts and shrinks strip by strip, so that a large image is never held twice."""
 
-    def __init__(self, raster: Raster, reading: Reading, window: Window, shorter_side: int) -> None:
+    def __init__(
+        self, raster: Raster, reading: Reading, window: Window, shorter_side: int, box: Box | None
+    ) -> None:
         self._raster, self._reading, self._window = raster, reading, window
         width, height = raster.size
-        self._full = (height, width) if raster.orientation > 4 else (width, height)
+        self._upright = (height, width) if raster.orientation > 4 else (width, height)
+        self._region = box.in_pixels(*self._upright) if box else (0, 0, *self._upright)
+        left, top, right, bottom = self._region
+        self._full = (right - left, bottom - top)
         self.shrinks = 0 < shorter_side < min(self._full)
         self._size = self._full
         if self.shrinks:
@@ -151,7 +159,7 @@ class _Painter:
         self, top: int, bottom: int, background: str | None, factors: tuple[int, int]
     ) -> Image.Image:
         """Rows of the upright picture as a new RGB image, smaller by whole `factors`."""
-        part = self._raster.part(self._stored_box(top, bottom), self._window)
+        part = self._raster.part(self._stored_region(top, bottom), self._window)
         if self._raster.orientation in _TURNS:
             part = part.transpose(_TURNS[self._raster.orientation])
         if part.mode == "CMYK" and self._transform and self._transform.input_mode == "CMYK":
@@ -167,8 +175,13 @@ class _Painter:
         part = part.convert("RGB")
         return part if factors == (1, 1) else part.reduce(factors)
 
-    def _stored_box(self, top: int, bottom: int) -> Box:
-        (width, height), orientation = self._raster.size, self._raster.orientation
+    def _stored_region(self, first_row: int, end_row: int) -> Region:
+        """Where the file has these rows of the upright region."""
+        (width, height), orientation = self._upright, self._raster.orientation
+        left, start, right, _ = self._region
+        top, bottom = start + first_row, start + end_row
+        if orientation in (2, 3, 6, 7):
+            left, right = width - right, width - left
         if orientation in (3, 4, 7, 8):
-            top, bottom = self._full[1] - bottom, self._full[1] - top
-        return (top, 0, bottom, height) if orientation > 4 else (0, top, width, bottom)
+            top, bottom = height - bottom, height - top
+        return (top, left, bottom, right) if orientation > 4 else (left, top, right, bottom)

@@ -11,6 +11,7 @@ from scone_tf.images.rasters import DEPTHS, Samples, Window, declared_range
 
 _MEASURED_PIXELS = 1 << 20
 _STRAY_SHARE = 1e-4  # Of the pixels at each end, which may be hot or dead.
+_CLIPPED_SHARE = 0.02  # More than specular highlights and hot pixels take.
 LEAST_FILL = 0.25  # Of a usual range, for that range to be the window.
 _USUAL_NO_DATA = (-9999, -32768, -32767, -99999, -(2**31))
 
@@ -32,8 +33,8 @@ def describe(window: Window) -> str:
     )
 
 
-def measure(samples: Samples) -> Spread | None:
-    """Leaves out missing values and a few stray pixels. Gives None if nothing is left."""
+def _values(samples: Samples) -> np.ndarray:
+    """An even sample of the visible values, without the missing ones."""
     width, height = samples.size
     step = int((width * height / _MEASURED_PIXELS) ** 0.5) + 1
     values = np.stack([band[::step, ::step] for band in samples.bands], -1)
@@ -48,6 +49,12 @@ def measure(samples: Samples) -> Spread | None:
         rest = values[~np.isin(values, _USUAL_NO_DATA)]
         if 0 < rest.size < values.size and rest.min() - values.min() > np.ptp(rest):
             values = rest
+    return values
+
+
+def measure(samples: Samples) -> Spread | None:
+    """Leaves out missing values and a few stray pixels. Gives None if nothing is left."""
+    values = _values(samples)
     if not values.size:
         return None
     strays = min(len(samples.bands) * 2 + int(values.size * _STRAY_SHARE), values.size // 100)
@@ -79,16 +86,16 @@ def fitting(kind: str, spreads: Iterable[Spread]) -> Window:
 
 
 def choose(samples: Samples, reading: Reading) -> tuple[Window, list[Note]]:
-    """An image's window, and a note if the task has none for its type of sample."""
-    if not samples.is_deep or reading.window == "full":
+    """An image's window, and a note if that is its own or clips it."""
+    if not samples.is_deep:
         return samples.declared, []
+    if reading.window == "full":
+        return samples.declared, _clipping(samples, samples.declared)
     if isinstance(reading.window, tuple):
         return reading.window, []
-    if reading.window == "legacy":
-        return _legacy(samples), []
     for kind, low, high in reading.task_windows:
         if kind == samples.kind and reading.window is None:
-            return (low, high), []
+            return (low, high), _clipping(samples, (low, high))
     if (spread := measure(samples)) is None:
         return samples.declared, []
     if reading.window == "image" and spread.low < spread.high:
@@ -103,9 +110,14 @@ def choose(samples: Samples, reading: Reading) -> tuple[Window, list[Note]]:
     return window, [Note("window", text)]
 
 
-def _legacy(samples: Samples) -> Window:
-    """The rule of format 1, under which a stored classifier's examples were read."""
-    values = np.nan_to_num(np.stack(samples.bands).astype(np.float32))
-    low, high = min(float(values.min()), 0), float(values.max())
-    usual = (1, 255, 65535) if samples.kind == "float" else (65535,)
-    return low, next((limit for limit in usual if high <= limit), high)
+def _clipping(samples: Samples, window: Window) -> list[Note]:
+    """A note if the window, which nobody chose for this image, hides part of its values."""
+    values = _values(samples)
+    share = np.mean((values < window[0]) | (values > window[1])) if values.size else 0
+    if share <= _CLIPPED_SHARE:
+        return []
+    text = (
+        f"{share:.0%} of its values lie outside the window from {describe(window)}, and are "
+        "clipped; fit again with such images among the examples, or with --window=LOW,HIGH"
+    )
+    return [Note("clipping", text)]
