@@ -3,13 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
+import keras
 import numpy as np
 from keras import ops
 
+from scone_tf.core import parts
 from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import BadSetting, check_choice, check_integer, check_number
 from scone_tf.core.smoothing import MAX_ROWS, log_shot_kernel, smoothing_kernel
-from scone_tf.layers.module import DERIVED, Module, register
+from scone_tf.layers.module import DERIVED, Module, register, sublayers
+
+_LEAST_TRAINED_WEIGHT = 1e-3  # A row that never weighs as much in training counts as untrained.
 
 
 @register
@@ -24,6 +28,8 @@ class ShotConditioning(Module):
         eval_smoothing: m in validation and testing; by default as in training.
         eval_candidates: Values of `eval_smoothing` to choose among, on validation, at the end.
         decay: At distance d a row weighs m^(2^(d-1)) ('squaring') or m^d ('geometric').
+        trained_shots: The least and the greatest shot of training, which the trainer fills in.
+            Any other shot counts as the nearer of the two, and so meets only trained rows.
         options: Those of every Keras layer, such as `name`.
     """
 
@@ -34,6 +40,7 @@ class ShotConditioning(Module):
         eval_smoothing: float | None = None,
         eval_candidates: Sequence[float] = (),
         decay: str = "squaring",
+        trained_shots: Sequence[int] | None = None,
         **options: Any,
     ) -> None:
         super().__init__(**options)
@@ -47,6 +54,7 @@ class ShotConditioning(Module):
         self.eval_candidates = tuple(eval_candidates)
         for value in (smoothing, self.eval_smoothing, *eval_candidates):
             check_number("smoothing", value, 0, 1)
+        self.set_trained_shots(trained_shots)
 
     @property
     def rows(self) -> int:
@@ -57,21 +65,33 @@ class ShotConditioning(Module):
         self.build((None,))
 
     def build(self, input_shape: tuple[int | None, ...]) -> None:
-        self._train_kernel = self._kernel(self.smoothing)
+        self._train_kernel = self._training_kernel()
         # A variable, so that trying another smoothing needs no new trace.
         self._eval_kernel = self.new_weight(
-            DERIVED + "eval_kernel", self._kernel(self.eval_smoothing), trainable=False
+            DERIVED + "eval_kernel", self._evaluation_kernel(), trainable=False
         )
 
     def set_eval_smoothing(self, smoothing: float) -> None:
         check_number("smoothing", smoothing, 0, 1)
         self.eval_smoothing = smoothing
         if self.built:
-            self._eval_kernel.assign(self._kernel(smoothing))
+            self._eval_kernel.assign(self._evaluation_kernel())
+
+    def set_trained_shots(self, shots: Sequence[int] | None) -> None:
+        """For training, it takes effect in functions that are traced afterwards."""
+        if shots is not None:
+            if not isinstance(shots, tuple | list) or len(shots) != 2:
+                raise BadSetting(f"`trained_shots` is {shots!r}. Give (least, greatest) or None.")
+            check_integer("the least of trained_shots", shots[0])
+            check_integer("the greatest of trained_shots", shots[1], shots[0])
+        self.trained_shots = None if shots is None else (shots[0], shots[1])
+        if self.built:
+            self._train_kernel = self._training_kernel()
+            self._eval_kernel.assign(self._evaluation_kernel())
 
     def key(self, shots: np.ndarray) -> tuple[int, ...]:
         """Equal for episodes that get the same row weights, whatever the smoothing."""
-        rows = np.sort(np.minimum(shots, self.max_shot))
+        rows = np.sort(self._nearest_trained(shots))
         return tuple((rows[:1] if rows[0] == rows[-1] else rows).tolist())
 
     def call(self, shots: Tensor, training: bool = False) -> Tensor:
@@ -92,6 +112,22 @@ class ShotConditioning(Module):
         """Returns the settings that affect only evaluation, which results record."""
         return {"smoothing": self.eval_smoothing} if self.rows > 1 else {}
 
+    def _nearest_trained(self, shots: np.ndarray) -> np.ndarray:
+        least, greatest = self.trained_shots or (1, self.max_shot)
+        return np.minimum(np.clip(shots, least, greatest), self.max_shot)
+
+    def _training_kernel(self) -> np.ndarray:
+        shots = self._nearest_trained(np.arange(1, self.max_shot + 1))
+        return self._kernel(self.smoothing)[shots - 1]
+
+    def _evaluation_kernel(self) -> np.ndarray:
+        shots = self._nearest_trained(np.arange(1, self.max_shot + 1))
+        kernel = self._kernel(self.eval_smoothing)[shots - 1]
+        if self.eval_smoothing <= self.smoothing:
+            return kernel
+        # A wider smoothing than training's would spread to rows that never trained.
+        return kernel * (self._training_kernel().max(0) >= _LEAST_TRAINED_WEIGHT)
+
     def _kernel(self, smoothing: float) -> np.ndarray:
         """float32 [max_shot, rows]: each shot's unnormalised weights."""
         return smoothing_kernel(self.max_shot, smoothing, self.decay).astype(np.float32)
@@ -109,15 +145,21 @@ class LogShotConditioning(ShotConditioning):
         max_shot: The last knot, which greater shots use too; 1 is plain normalisation.
         knots: The number of rows from shot 1 to `max_shot`, at equal ratios.
         shared: The weight of the shared row in every episode.
+        trained_shots: As for `ShotConditioning`.
         options: Those of every Keras layer, such as `name`.
     """
 
     has_only_its_own_settings = True
 
     def __init__(
-        self, max_shot: int = 1, knots: int = 3, shared: float = 0.5, **options: Any
+        self,
+        max_shot: int = 1,
+        knots: int = 3,
+        shared: float = 0.5,
+        trained_shots: Sequence[int] | None = None,
+        **options: Any,
     ) -> None:
-        super().__init__(max_shot, **options)
+        super().__init__(max_shot, trained_shots=trained_shots, **options)
         check_integer("knots", knots, 2, MAX_ROWS)
         check_number("shared", shared, 0, 1)
         self.knots, self.shared = knots, shared
@@ -131,3 +173,13 @@ class LogShotConditioning(ShotConditioning):
 
     def _kernel(self, smoothing: float) -> np.ndarray:
         return log_shot_kernel(self.max_shot, self.knots, self.shared).astype(np.float32)
+
+
+def set_trained_shots(model: keras.layers.Layer, shots: Sequence[int] | None) -> None:
+    """Tells each conditioning in a model, a head's too, the shots that its rows are trained on."""
+    for layer in sublayers(model):
+        if not isinstance(layer, ShotConditioning) or layer.rows == 1:
+            continue
+        # A user's subclass that lacks the setting would lose it when it is saved.
+        if "trained_shots" in parts.setting_names(type(layer)):
+            layer.set_trained_shots(shots)

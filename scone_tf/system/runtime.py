@@ -5,12 +5,16 @@ import errno
 import functools
 import importlib
 import logging
+import math
 import os
 import platform
+import re
 import sys
 import tempfile
 from collections.abc import Iterator
+from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -18,6 +22,7 @@ from scone_tf.system.console import log
 
 # What NVIDIA's driver creates, on Linux and under WSL.
 _GPU_DRIVER_FILES = ("/dev/nvidiactl", "/usr/lib/wsl/lib/libcuda.so.1")
+_PROC, _CGROUPS = Path("/proc"), Path("/sys/fs/cgroup")
 
 
 def start_tensorflow() -> None:
@@ -42,6 +47,32 @@ def _configure_once() -> None:
             "Set TF_CPP_MIN_LOG_LEVEL=0 to see the cause, or CUDA_VISIBLE_DEVICES=-1 to use the "
             "CPU without this warning.", tf.__version__,
         )  # fmt: skip
+    if any(capability < (7, 5) for capability in gpu_capabilities()):
+        _check_cudnn_for_old_gpu()
+
+
+def gpu_details() -> list[dict[str, Any]]:
+    """TensorFlow's description of each GPU that this process uses."""
+    config = importlib.import_module("tensorflow").config
+    return [config.experimental.get_device_details(g) for g in config.get_visible_devices("GPU")]
+
+
+def gpu_capabilities() -> list[tuple[int, int]]:
+    return [tuple(gpu.get("compute_capability", (0, 0))) for gpu in gpu_details()]
+
+
+def _check_cudnn_for_old_gpu() -> None:
+    """cuDNN 9.11 dropped the GPUs before Turing, and TensorFlow's range allows later releases."""
+    try:
+        version = metadata.version("nvidia-cudnn-cu12")
+    except metadata.PackageNotFoundError:  # The system's own cuDNN is in use.
+        return
+    if tuple(map(int, version.split(".")[:2])) >= (9, 11):
+        log.warning(
+            "cuDNN %s does not support this GPU, so its first convolution will fail. A V100, P100 "
+            "or GTX 10xx needs an earlier release:\n  pip install nvidia-cudnn-cu12==9.10.2.21",
+            version,
+        )
 
 
 def _import_tensorflow() -> None:
@@ -80,18 +111,54 @@ def writing_to(folder: Path) -> Iterator[None]:
         raise
 
 
+def _cgroup_files(controller: str, name: str) -> Iterator[list[str]]:
+    """The words of a file in this process's cgroup and in each above it, whose limits all apply.
+
+    Args:
+        controller: As cgroup v1 names it. v2 has one tree, whose name is empty.
+    """
+    try:
+        memberships = (_PROC / "self/cgroup").read_text().splitlines()
+    except OSError:
+        return
+    for line in memberships:
+        _, controllers, group = line.split(":", 2)
+        if controller in controllers.split(","):
+            own = Path(group.lstrip("/"))
+            for folder in (own, *own.parents):
+                # A container shows only the top of its own part of the tree.
+                with contextlib.suppress(OSError):
+                    yield (_CGROUPS / controller / folder / name).read_text().split()
+
+
 def cores() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may use, by its affinity and by any cgroup's quota."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    v1 = _cgroup_files("cpu", "cpu.cfs_quota_us"), _cgroup_files("cpu", "cpu.cfs_period_us")
+    quotas = [quota + period for quota, period in zip(*v1, strict=False)]
+    quotas += _cgroup_files("", "cpu.max")
+    limits = [math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit()]
+    return min([allowed or 1, *limits])
 
 
 def memory_bytes() -> int:
-    """The host's memory, or a container's limit if that is lower."""
-    limits = [psutil.virtual_memory().total]
-    for path in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
-    return min(limits)
+    """The host's memory, or the limit of a container or a Slurm job if that is lower."""
+    found = [*_cgroup_files("", "memory.max"), *_cgroup_files("memory", "memory.limit_in_bytes")]
+    limits = [int(limit) for (limit,) in found if limit.isdigit()]
+    return min([psutil.virtual_memory().total, *limits])
+
+
+def cpu_info(field: str) -> str:
+    """A field of Linux's description of the processor. Elsewhere it is empty."""
+    with contextlib.suppress(OSError):
+        if match := re.search(rf"^{field}\s*: (.*)", (_PROC / "cpuinfo").read_text(), re.M):
+            return match[1]
+    return ""
+
+
+def has_bfloat16() -> bool:
+    """Whether TensorFlow computes in bfloat16 natively on this CPU. Emulated, it is far slower."""
+    return uses_onednn() and bool({"avx512_bf16", "amx_bf16"} & set(cpu_info("flags").split()))
 
 
 def uses_onednn() -> bool:

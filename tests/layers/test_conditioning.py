@@ -1,10 +1,14 @@
+import json
+
 import hypothesis
 import hypothesis.strategies as st
 import numpy as np
 import pytest
 
 from scone_tf.core.errors import InputError
-from scone_tf.layers.conditioning import LogShotConditioning, ShotConditioning
+from scone_tf.heads.projection import ProjectedHead
+from scone_tf.layers.conditioning import LogShotConditioning, ShotConditioning, set_trained_shots
+from tests.miniatures import make_learner
 from tests.oracles import algorithm_1
 
 
@@ -60,7 +64,14 @@ def test_episodes_with_one_key_have_the_same_rows(first, second):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"max_shot": 0}, {"smoothing": 1.5}, {"decay": "x"}, {"eval_candidates": 0.5}]
+    "settings",
+    [
+        {"max_shot": 0},
+        {"smoothing": 1.5},
+        {"decay": "x"},
+        {"eval_candidates": 0.5},
+        {"trained_shots": (3, 2)},
+    ],
 )
 def test_bad_settings_are_named(settings):
     with pytest.raises(InputError, match=next(iter(settings))):
@@ -81,3 +92,28 @@ def test_log_shot_conditioning_of_one_shot_is_plain_normalisation():
     conditioning = LogShotConditioning(1)
     conditioning.create_weights()
     assert (conditioning.rows, conditioning(np.array([7, 1])).numpy().tolist()) == (1, [1])
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_an_untrained_shot_counts_as_the_nearest_trained_one(training):
+    settings = {"max_shot": 200, "smoothing": 1 - 1e-10, "trained_shots": (2, 10)}
+    found = rows([1, 5, 100, 900], training, **settings)
+    np.testing.assert_allclose(found, algorithm_1([2, 5, 10, 10], 200, 1 - 1e-10), atol=1e-6)
+    key = ShotConditioning(**settings).key
+    assert key(np.array([100])) == key(np.array([10])) != key(np.array([9]))
+
+
+def test_a_wider_smoothing_in_evaluation_stays_on_trained_rows():
+    found = rows([2], False, max_shot=6, eval_smoothing=1.0, trained_shots=(2, 3))
+    assert found.tolist() == [0, 0.5, 0.5, 0, 0, 0]
+
+
+def test_trained_shots_reach_a_heads_conditioning_and_are_saved():
+    head = ProjectedHead(conditioning=LogShotConditioning(40))
+    learner = make_learner(head=head)
+    set_trained_shots(learner, (1, 3))
+    loaded = type(learner).from_config(json.loads(json.dumps(learner.get_config())))
+    for model in (learner, loaded):
+        for conditioning in (model.conditioning, model.head.conditioning):
+            high, trained, low = (conditioning(np.array([shot])).numpy() for shot in (30, 3, 2))
+            assert high.tolist() == trained.tolist() != low.tolist()
