@@ -105,14 +105,13 @@ class Check:
             return self.reader.batches([self.store], [sampler], numbers, crops)
         return self.reader.episodes([self.store], [sampler], numbers, Augmentation())
 
-    def planned(self, learner: Learner, sampler: Any, precision: str) -> None:
-        """Sets the execution as a run on a GPU does."""
+    def planned(self, learner: Learner, sampler: Any, precision: str) -> Execution:
+        """The execution of a run on a GPU."""
         machine = hardware.Hardware(precision, chunk_size=16 if self.tiny else None, xla=True)
         if isinstance(learner, Classifier):
             execution = machine.execution(learner.embedder, self.replicas)
-            learner.set_execution(dataclasses.replace(execution, pad=False))
-        else:
-            fit_to_memory(learner, machine, self.replicas, sampler.largest_episode())
+            return dataclasses.replace(execution, pad=False)
+        return fit_to_memory(learner, machine, self.replicas, sampler.largest_episode())
 
     def first_update(self, case: str, precision: str | None) -> tuple[float, np.ndarray]:
         """Its loss and gradient. Without a precision, by plain float32 ops on the CPU."""
@@ -120,11 +119,8 @@ class Check:
         dataset = self.data(sampler, pipeline.counter(0, 1))
         with tf.device(device):
             learner = self.learner(case)
-            if precision:
-                self.planned(learner, sampler, precision)
-            else:
-                learner.set_execution(Execution())
-            step = Step(learner, Replicas([device]))
+            execution = self.planned(learner, sampler, precision) if precision else Execution()
+            step = Step(learner, Replicas([device]), execution=execution)
             step.prepare(dataset.element_spec)
             step.variables["loss_scale/scale"].assign(256.0)  # Low enough not to overflow.
             loss = float(step([next(iter(dataset))], 1e-3).loss)
@@ -135,8 +131,7 @@ class Check:
     def speed(self, case: str, steps: int) -> tuple[float, float]:
         """Images a second, and the share of the time that is lost waiting for input."""
         learner, sampler = self.learner(case), self.sampler(case, self.tiny)
-        self.planned(learner, sampler, "auto")
-        step = Step(learner, self.replicas)
+        step = Step(learner, self.replicas, execution=self.planned(learner, sampler, "auto"))
         dataset = self.replicas.feed(lambda n: self.data(sampler, n.take(steps)), 0)
         step.prepare(dataset.element_spec)
 

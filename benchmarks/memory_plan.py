@@ -26,18 +26,17 @@ def make_learner(statistics: str, train_only: str | None) -> MetricLearner:
     return learner
 
 
-def kept_bytes(learner: MetricLearner) -> float:
+def kept_bytes(learner: MetricLearner, execution: Execution) -> float:
     """For each image, the maps that the compiled backbone hands to its backward pass."""
     images = tf.TensorSpec([None, SIZE, SIZE, 3], tf.uint8)
 
-    @tf.function(input_signature=[images], autograph=False)
     def forward(images: tf.Tensor) -> list[tf.Tensor]:
         with tf.GradientTape() as tape:
             encoder, features = learner.adapt_encoder(images, tf.constant([0, 1]), True)
             features = learner.embed(encoder, images, True) if features is None else features
         return tape.gradient(features, learner.trainable_weights)
 
-    operations = forward.get_concrete_function().graph.get_operations()
+    operations = execution.trace(forward, [images]).get_concrete_function().graph.get_operations()
     call = next(op for op in operations if "_XlaMustCompile" in op.node_def.attr)
     maps = [x for x in call.outputs if x.shape.rank == 4 and x.shape[0] is None and x.consumers()]
     return sum(x.shape[1:].num_elements() * x.dtype.size for x in maps)
@@ -46,12 +45,11 @@ def kept_bytes(learner: MetricLearner) -> float:
 def per_image(precision: str) -> None:
     for statistics, train_only in MODES:
         learner = make_learner(statistics, train_only)
-        execution = Execution(precision, pad=True, xla=True)
-        learner.set_execution(execution)
+        kept = kept_bytes(learner, Execution(precision, pad=True, xla=True))
         planned = hardware.planned_bytes(learner.embedder, precision, statistics != "frozen")
         print(
             f"{precision}, {statistics}, training {train_only or 'all'}: the compiled backbone "
-            f"keeps {kept_bytes(learner) / 1e6:.1f} MB an image; the plan has {planned / 1e6:.1f}."
+            f"keeps {kept / 1e6:.1f} MB an image; the plan has {planned / 1e6:.1f}."
         )
 
 

@@ -43,7 +43,6 @@ def make_learner(network: str, mode: str, trained: str | None, rows: int) -> Met
     learner = MetricLearner(EuclideanHead(), conditioning, mode, trained, 1e-8, 1e-6)
     backbone, size = (ResNet(), 128) if network == "resnet18" else (Conv4(), 32)
     learner.attach(backbone, Preprocessing(size, crop_fraction=0.8767))
-    learner.set_execution(hardware.Hardware().execution(learner.embedder, REPLICAS))
     return learner
 
 
@@ -86,11 +85,11 @@ class Training:
         self, store: ClassStore, network: str, mode: str, trained: str | None, rows: int, warm: int
     ) -> None:
         learner, sampler = make_learner(network, mode, trained, rows), _sampler(store)
-        fit_to_memory(learner, hardware.Hardware(), REPLICAS, sampler.largest_episode())
+        execution = fit_to_memory(learner, hardware.Hardware(), REPLICAS, sampler.largest_episode())
         reader = pipeline.Reader(learner.preprocessing, hardware.GIB if warm else 0)
         list(reader.episodes([store], [sampler], pipeline.counter(0, warm)))
         dataset = REPLICAS.feed(lambda n: reader.episodes([store], [sampler], n, Augmentation()), 0)
-        self._step, self._episodes = Step(learner, REPLICAS), iter(dataset)
+        self._step, self._episodes = Step(learner, REPLICAS, execution=execution), iter(dataset)
         self._step.prepare(dataset.element_spec)
 
     def __call__(self, count: int) -> dict[str, float]:
@@ -108,10 +107,11 @@ class Training:
 def time_testing(store: ClassStore, network: str, afresh: int) -> str:
     learner = make_learner(network, "frozen", None, 200)
     sampler = _sampler(store, EpisodeConfig(way=5, shot=20, queries=15))
+    execution = hardware.Hardware().execution(learner.embedder, REPLICAS)
     seconds, accuracies = [], []
     for reuse, episodes in ((True, 600), (False, afresh)):
         reader = pipeline.Reader(learner.preprocessing, hardware.GIB)
-        evaluator = Evaluator(learner, reader, REPLICAS, reuse)
+        evaluator = Evaluator(learner, reader, REPLICAS, reuse, execution)
         evaluator.scores(Task(store, sampler, 1))
         start = time.perf_counter()
         accuracies.append(evaluator.scores(Task(store, sampler, episodes)).accuracies[:afresh])
@@ -125,10 +125,10 @@ def time_testing(store: ClassStore, network: str, afresh: int) -> str:
 
 def peak_memory(network: str, mode: str, precision: str, budget: float) -> str:
     learner, largest = make_learner(network, mode, None, 200), (50, 500, 500)
-    fit_to_memory(learner, hardware.Hardware(precision, budget), REPLICAS, largest)
+    execution = fit_to_memory(learner, hardware.Hardware(precision, budget), REPLICAS, largest)
     episode, step = (
         blank_episode(*largest, learner.preprocessing.image_size),
-        Step(learner, REPLICAS),
+        Step(learner, REPLICAS, execution=execution),
     )
     noise = np.random.default_rng(0).integers(256, size=episode.query_images.shape, dtype=np.uint8)
     episode = episode._replace(support_images=tf.constant(noise), query_images=tf.constant(~noise))

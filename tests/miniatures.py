@@ -15,7 +15,6 @@ import tensorflow as tf
 
 from scone_tf import evaluate, train
 from scone_tf.backbones.conv4 import Conv4
-from scone_tf.backbones.embedding import Execution
 from scone_tf.core.episode import Episode
 from scone_tf.core.preprocessing import Preprocessing
 from scone_tf.heads.centroid import CosineHead
@@ -46,15 +45,14 @@ def scramble(learner, seed=1):
     return learner
 
 
-def attached(learner, backbone=None, size=SIZE, execution=None):
+def attached(learner, backbone=None, size=SIZE):
     learner.attach(backbone or Conv4(8), Preprocessing(size))
-    learner.set_execution(execution or Execution())
     return scramble(learner)
 
 
-def make_learner(backbone=None, size=SIZE, execution=None, max_shot=6, head=None, **settings):
+def make_learner(backbone=None, size=SIZE, max_shot=6, head=None, **settings):
     learner = MetricLearner(head or CosineHead(), ShotConditioning(max_shot, 0.5), **settings)
-    return attached(learner, backbone, size, execution)
+    return attached(learner, backbone, size)
 
 
 def small_keras_model(dropout=0.5):

@@ -1,8 +1,11 @@
 """Runs a backbone on any number of images, in bounded memory and a few fixed shapes."""
 
+import contextlib
+import contextvars
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -21,6 +24,10 @@ _PRODUCTS = ("Conv2D", "DepthwiseConv2dNative", "MatMul", "BatchMatMulV2", "Eins
 @dataclasses.dataclass(frozen=True)
 class Execution:
     """How the arithmetic is carried out. Only `precision` changes results beyond rounding.
+
+    Whoever traces a learner says how it shall run. Outside any `scope`, it runs as `PLAIN`.
+
+        embed = Execution("mixed_bfloat16").trace(learner.embed)
 
     Attributes:
         precision: A key of `DTYPES`.
@@ -42,15 +49,50 @@ class Execution:
     for_cpu: bool = False
     by_segments: bool = False
 
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """Applies to the learners that this thread calls inside, and to those calls' gradients."""
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+    def trace(self, function: Callable[..., Any], signature: Any = None, **options: Any) -> Any:
+        """A `tf.function` that is traced in this scope, wherever it is called."""
+
+        def scoped(*arguments: Any) -> Any:
+            with self.scope():
+                return function(*arguments)
+
+        return tf.function(scoped, input_signature=signature, autograph=False, **options)
+
+    def padded(self, images: Tensor) -> Tensor:
+        """Adds zeros to [count, ...] up to a multiple of the chunk size, if `pad` is set."""
+        if not self.pad:
+            return images
+        extra = -tf.shape(images)[0] % self.chunk_size
+        padded = tf.pad(images, [[0, extra], [0, 0], [0, 0], [0, 0]])
+        return tf.ensure_shape(padded, [None, *images.shape[1:]])
+
+
+PLAIN = Execution()
+_current = contextvars.ContextVar("execution", default=PLAIN)
+
+
+def current_execution() -> Execution:
+    return _current.get()
+
 
 class Embedder:
-    """Maps uint8 images [count, size, size, 3] to float32 features [count, feature_size]."""
+    """Maps uint8 images [count, size, size, 3] to float32 features [count, feature_size].
+
+    Its execution is fixed, since a backward pass may be traced after the scope has ended.
+    """
 
     def __init__(
         self, backbone: Backbone, preprocessing: Preprocessing, execution: Execution
     ) -> None:
-        if not backbone.follows_precision:
-            execution = dataclasses.replace(execution, precision="float32")
         self._backbone, self._preprocessing, self.execution = backbone, preprocessing, execution
         self.feature_size = backbone.feature_size(preprocessing.image_size)
         self._compiled_pass = tf.function(self._plain_pass, jit_compile=True, autograph=False)
@@ -84,18 +126,11 @@ class Embedder:
         )  # fmt: skip
         return tf.concat([first, rest], 0), state.moments
 
-    def padded(self, images: Tensor) -> Tensor:
-        """Adds zeros to [count, ...] up to a multiple of the chunk size, if the execution pads."""
-        if not self.execution.pad:
-            return images
-        extra = -tf.shape(images)[0] % self.execution.chunk_size
-        padded = tf.pad(images, [[0, extra], [0, 0], [0, 0], [0, 0]])
-        return tf.ensure_shape(padded, [None, *images.shape[1:]])
-
     def masked(self, state: EncoderState, images: Tensor, mask: Tensor) -> tuple[Tensor, Moments]:
         """One training pass on padded images. `mask` is float32 [count], and 0 for padding."""
         return self._pass(*self._with_weights(state), self._checked(images), mask, True)
 
+    @functools.cached_property
     def activations_per_image(self) -> int:
         """Counts the outputs of one image's convolutions and matrix products, without running."""
         backbone, size = self._backbone, self._preprocessing.image_size
@@ -104,7 +139,7 @@ class Embedder:
             films = backbone.modulations(tf.ones([backbone.rows]))
             state = EncoderState(films, backbone.running_moments(), {})
             image = tf.zeros([1, size, size, 3], tf.uint8)
-            return Embedder(backbone, self._preprocessing, Execution())(state, image)[0]
+            return Embedder(backbone, self._preprocessing, PLAIN)(state, image)[0]
 
         graph = tf.function(one_image, autograph=False).get_concrete_function().graph
         outputs = [op.outputs[0] for op in graph.get_operations() if op.type in _PRODUCTS]
@@ -181,7 +216,7 @@ class Embedder:
     def _with_mask(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
         if not self.execution.pad:
             return images, None
-        padded = self.padded(images)
+        padded = self.execution.padded(images)
         # Floats, since a GPU would send an int32 comparison to the host.
         ones = tf.ones(tf.shape(images)[:1])
         return padded, tf.pad(ones, [[0, tf.shape(padded)[0] - tf.shape(images)[0]]])
@@ -222,7 +257,7 @@ class Embedder:
             return tf.ones([tf.shape(chunk)[0], 1, 1]) * tf.stack(moments)
 
         def apply(state: EncoderState, chunk: Tensor) -> Tensor:
-            maps, _ = self._pass(state, frozen, self.padded(chunk), None, True, 0)
+            maps, _ = self._pass(state, frozen, self.execution.padded(chunk), None, True, 0)
             return maps[: tf.shape(chunk)[0]]
 
         # Only the shapes of this are used, so a graph does not run it.
@@ -242,7 +277,7 @@ class Embedder:
     def _at_once(
         self, state: EncoderState, frozen: dict[str, Tensor], images: Tensor, training: bool
     ) -> Tensor:
-        features, _ = self._pass(state, frozen, self.padded(images), None, training)
+        features, _ = self._pass(state, frozen, self.execution.padded(images), None, training)
         return features[: tf.shape(images)[0]]
 
     def _in_chunks(self, state: EncoderState, frozen: dict[str, Tensor], images: Tensor) -> Tensor:

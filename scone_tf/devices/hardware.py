@@ -28,7 +28,7 @@ def floor_power_of_two(number: int) -> int:
 def planned_bytes(embedder: Embedder, precision: str, own_moments: bool) -> float:
     """The memory that one image is expected to take in training."""
     overhead = _OVERHEAD_WITH_OWN_MOMENTS if own_moments else _OVERHEAD
-    return embedder.activations_per_image() * DTYPES[precision].size * overhead
+    return embedder.activations_per_image * DTYPES[precision].size * overhead
 
 
 def _cpu_info(field: str) -> str:

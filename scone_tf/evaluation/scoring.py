@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from scone_tf.backbones.embedding import PLAIN, Execution
 from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import InputError
 from scone_tf.data import pipeline
@@ -97,8 +98,10 @@ def embedded_images(learner: EpisodicLearner, task: Task) -> int:
 class _DeviceScorer:
     """The traced functions of one learner on one device."""
 
-    def __init__(self, learner: EpisodicLearner, reader: pipeline.Reader, device: str) -> None:
-        self._learner, self._reader = learner, reader
+    def __init__(
+        self, learner: EpisodicLearner, execution: Execution, reader: pipeline.Reader, device: str
+    ) -> None:
+        self._learner, self._execution, self._reader = learner, execution, reader
         size = learner.preprocessing.image_size
         images, integers = (
             tf.TensorSpec([None, size, size, 3], tf.uint8),
@@ -111,7 +114,7 @@ class _DeviceScorer:
                 with tf.device(device):
                     return function(*arguments)
 
-            return tf.function(placed, input_signature=signature, autograph=False)
+            return execution.trace(placed, signature)
 
         def embed(pixels: Tensor, support_labels: Tensor) -> Tensor:
             # Up to `AdaptsTo.SHOTS`, the support's images are not read.
@@ -141,7 +144,7 @@ class _DeviceScorer:
 
     def sharing_features(self, task: Task, share: range) -> _Run:
         groups = _sharing_groups(self._learner, task, share)
-        size = self._learner.embedder.execution.chunk_size * 4
+        size = self._execution.chunk_size * 4
         loads = [np.split(g.images, range(size, len(g.images), size)) for g in groups]
         queue = list(itertools.chain.from_iterable(loads))
 
@@ -187,11 +190,12 @@ class Evaluator:
         reader: pipeline.Reader,
         replicas: Replicas,
         reuse_features: bool = True,
+        execution: Execution = PLAIN,
     ) -> None:
         self._replicas = replicas
         self._reuses = reuse_features and learner.adapts_to <= AdaptsTo.SHOTS
         self._scorers = {
-            device: _DeviceScorer(learner, reader, device) for device in replicas.devices
+            device: _DeviceScorer(learner, execution, reader, device) for device in replicas.devices
         }
         # Kept, since validation repeats its tasks.
         self._prepared: dict[Task, list[_Run]] = {}

@@ -95,7 +95,7 @@ def _describe_task(task: Task) -> Row:
     }
 
 
-def describe_test(learner: EpisodicLearner, task: Task) -> Row:
+def describe_test(learner: EpisodicLearner, task: Task, precision: str) -> Row:
     """A result row without its figures. Equal descriptions give equal figures."""
     return _describe_task(task) | {
         "stage": learner.origin.stage,
@@ -112,7 +112,7 @@ def describe_test(learner: EpisodicLearner, task: Task) -> Row:
         "smoothing": None,
         **evaluation_settings(learner),
         "image_size": learner.preprocessing.image_size,
-        "precision": learner.embedder.execution.precision,
+        "precision": precision,
     }
 
 
@@ -138,25 +138,24 @@ def score_learner(
     name: str | None,
     output: Path | None,
 ) -> list[Row]:
-    """Tests a learner on each task, and leaves it as it was."""
+    """Tests a learner on each task."""
     learner.head.check_way(tasks[0].sampler.config.way, f"Pass --way={learner.head.fixed_way}.")
-    machine, before = hardware.Hardware(precision, image_cache_gib=None), learner.embedder.execution
-    learner.set_execution(machine.execution(learner.embedder, replicas))
-    used = learner.embedder.execution.precision
+    machine = hardware.Hardware(precision, image_cache_gib=None)
+    execution = learner.constrain(machine.execution(learner.embedder, replicas))
+    used = execution.precision
     console.log.info("Device: %s. Precision: %s.", hardware.describe(replicas), used)
     log_sampling(task.sampler for task in tasks)
     warn_of_overlap(learner.origin, tasks)
-    evaluator = Evaluator(learner, machine.reader(learner.preprocessing), replicas)
+    evaluator = Evaluator(
+        learner, machine.reader(learner.preprocessing), replicas, execution=execution
+    )
     named = {"training": learner.origin.training | {"method": name}} if name else {}
     rows = (
-        result_row(task, describe_test(learner, task) | named, evaluator.finite_scores(task))
+        result_row(task, describe_test(learner, task, used) | named, evaluator.finite_scores(task))
         for task in tasks
     )
-    try:
-        with replicas.explaining_failures():
-            return _collected(rows, output if replicas.is_chief else None)
-    finally:
-        learner.set_execution(before)
+    with replicas.explaining_failures():
+        return _collected(rows, output if replicas.is_chief else None)
 
 
 def score_function(

@@ -1,6 +1,7 @@
 """What the trainer and Keras expect of every model that learns."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import keras
@@ -9,7 +10,7 @@ import tensorflow as tf
 from keras import ops
 
 from scone_tf.backbones.base import Backbone
-from scone_tf.backbones.embedding import Embedder, Execution
+from scone_tf.backbones.embedding import Embedder, Execution, current_execution
 from scone_tf.core import parts
 from scone_tf.core.episode import Batch, Episode, Tensor
 from scone_tf.core.errors import BadSetting, InputError, check_number
@@ -79,8 +80,10 @@ class Learner(parts.Part, keras.Model):
             )
         if self.is_attached:
             raise InputError("This learner already has a backbone. Make a new learner.")
-        self.embedder = Embedder(backbone, preprocessing, Execution())
+        backbone.feature_size(preprocessing.image_size)  # Refuses a size that does not suit it.
         self.backbone, self.preprocessing = backbone, preprocessing
+        # One for each execution, so that what it has compiled is used again.
+        self._embedder_for = functools.cache(functools.partial(Embedder, backbone, preprocessing))
         self.create_weights(np.random.default_rng(seed))
 
     @property
@@ -91,9 +94,20 @@ class Learner(parts.Part, keras.Model):
         if not self.is_attached:
             raise InputError("This learner has no backbone yet. Call `attach` first.")
 
+    @property
+    def embedder(self) -> Embedder:
+        """Runs the backbone under the caller's `Execution`."""
+        return self._embedder_for(self.constrain(current_execution()))
+
+    def constrain(self, execution: Execution) -> Execution:
+        """The nearest execution that this learner can work with, which is the one that it uses."""
+        if self.backbone.follows_precision:
+            return execution
+        return dataclasses.replace(execution, precision="float32")
+
     def set_execution(self, execution: Execution) -> None:
-        """Takes effect in functions that are traced afterwards."""
-        self.embedder = Embedder(self.backbone, self.preprocessing, execution)
+        embedder = functools.partial(Embedder, self.backbone, self.preprocessing)
+        self._embedder_for = functools.cache(embedder)
 
     def create_weights(self, rng: np.random.Generator) -> None:
         """Creates the backbone's weights if it has none, and then the learner's own."""

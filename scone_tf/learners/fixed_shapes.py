@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from scone_tf.backbones.embedding import Execution
 from scone_tf.core import parts
 from scone_tf.core.episode import Episode, Tensor
 from scone_tf.heads.base import unit_length
@@ -46,7 +47,7 @@ class PaddedEpisode(NamedTuple):
     query: Tensor
 
 
-def fixed_shapes(learner: Learner) -> FixedShapes | None:
+def fixed_shapes(learner: Learner, execution: Execution) -> FixedShapes | None:
     """None where the objective has shapes that padding cannot fix, or must run in chunks."""
     if type(learner) is Classifier:
         return FixedShapes(lambda batch: batch, learner.objective)
@@ -54,9 +55,10 @@ def fixed_shapes(learner: Learner) -> FixedShapes | None:
         type(learner) is MetricLearner
         and type(learner.head) in (CosineHead, EuclideanHead)
         and parts.is_ours(type(learner.conditioning))
-        and learner.embedder.execution.taped_images is None
+        and execution.taped_images is None
     ):
-        return FixedShapes(functools.partial(_pad, learner), functools.partial(_objective, learner))
+        pad = functools.partial(_pad, learner, execution)
+        return FixedShapes(pad, functools.partial(_objective, learner))
     return None
 
 
@@ -64,7 +66,7 @@ def _uses_running_moments(learner: MetricLearner) -> bool:
     return learner.statistics.uses_running(training=True) or not learner.backbone.batch_norms()
 
 
-def _pad(learner: MetricLearner, episode: Episode) -> PaddedEpisode:
+def _pad(learner: MetricLearner, execution: Execution, episode: Episode) -> PaddedEpisode:
     way = tf.reduce_max(episode.support_labels) + 1
     classes = way + -way % _WAY_MULTIPLE
 
@@ -75,7 +77,7 @@ def _pad(learner: MetricLearner, episode: Episode) -> PaddedEpisode:
     sets, first_query = [episode.support_images, episode.query_images], 0
     if _uses_running_moments(learner) or learner.statistics is Statistics.RUNNING_JOINT:
         sets, first_query = [tf.concat(sets, 0)], tf.size(episode.support_labels)
-    images = tuple(map(learner.embedder.padded, sets))
+    images = tuple(map(execution.padded, sets))
     support = members(episode.support_labels, 0, images[0])
     return PaddedEpisode(images, support, members(episode.query_labels, first_query, images[-1]))
 

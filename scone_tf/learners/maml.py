@@ -75,11 +75,11 @@ class GradientLearner(EpisodicLearner):
     def _own_title(self) -> str:
         return f"First-order {self.head.title}" if self.first_order else self.head.title
 
-    def set_execution(self, execution: Execution) -> None:
+    def constrain(self, execution: Execution) -> Execution:
         if execution.xla and not self.first_order:  # Or XLA lacks pooling's second derivative.
             execution = dataclasses.replace(execution, precision="float32")
         # Recomputed chunks have no second derivative.
-        super().set_execution(dataclasses.replace(execution, taped_images=None))
+        return super().constrain(dataclasses.replace(execution, taped_images=None))
 
     def adapt_encoder(
         self, images: Tensor, labels: Tensor, training: bool = False

@@ -7,11 +7,10 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
 import tensorflow as tf
 
 from scone_tf.backbones.base import Backbone
-from scone_tf.backbones.embedding import Execution
+from scone_tf.backbones.embedding import Execution, current_execution
 from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import BadSetting, check_integer, check_number
 from scone_tf.core.preprocessing import Preprocessing
@@ -93,25 +92,23 @@ class TuningLearner(EpisodicLearner):
         super().__init__(head or CosineHead(), **settings)
         check_number("rate", rate)
         self.steps, self.rate = checked_steps(steps), rate
+        self._traced_step_for = functools.cache(
+            lambda execution: execution.trace(self._step, reduce_retracing=True)
+        )
 
     def attach(self, backbone: Backbone, preprocessing: Preprocessing, seed: int = 0) -> None:
         if isinstance(backbone, Backbone):
             self.check_backbone(backbone)
         super().attach(backbone, preprocessing, seed)
 
-    def create_weights(self, rng: np.random.Generator) -> None:
-        super().create_weights(rng)
-        self.set_execution(self.embedder.execution)
-
-    def set_execution(self, execution: Execution) -> None:
+    def constrain(self, execution: Execution) -> Execution:
         # Plans for evaluation expect no gradients, and would keep a whole support's activations.
         taped = execution.taped_images or execution.chunk_size
         # The steps scale no loss, so float16 would round small gradients to zero.
         precision = execution.precision.replace("mixed_float16", "float32")
-        super().set_execution(
+        return super().constrain(
             dataclasses.replace(execution, taped_images=taped, precision=precision)
         )
-        self._traced_step = tf.function(self._step, autograph=False, reduce_retracing=True)
 
     def adapt_encoder(
         self, images: Tensor, labels: Tensor, training: bool = False
@@ -124,7 +121,7 @@ class TuningLearner(EpisodicLearner):
         )
         support = Support(encoder, self._inputs(encoder, images), labels)
         # Outside a graph the loop stays in Python, where Ctrl-C can end it after any step.
-        step = self._traced_step if tf.executing_eagerly() else self._step
+        step = self._traced_step_for(current_execution()) if tf.executing_eagerly() else self._step
         values = descent.repeat(
             lambda progress: step(progress, support),
             self._start(support),
@@ -189,5 +186,5 @@ def each_step(learner: TuningLearner, support: Support) -> Iterator[Callable[[],
     """Takes a step for each item, without end. Calling the item gives the state after it."""
     progress = descent.begin(learner._start(support))
     while True:
-        progress = learner._traced_step(progress, support)
+        progress = learner._traced_step_for(current_execution())(progress, support)
         yield functools.partial(learner._tuned, support.encoder, progress.values)

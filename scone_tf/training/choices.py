@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
+from scone_tf.backbones.embedding import Execution
 from scone_tf.core.episode import Episode
 from scone_tf.evaluation.testing import evaluation_settings
 from scone_tf.learners.episodic import EpisodicLearner
@@ -15,9 +15,9 @@ from scone_tf.system.console import log
 _FITTED_IMAGES_PER_CLASS = 300  # Bounds the memory of `fit_head`.
 
 
-def fit_head(learner: EpisodicLearner, episodes: Iterable[Episode]) -> None:
+def fit_head(learner: EpisodicLearner, execution: Execution, episodes: Iterable[Episode]) -> None:
     """Gives the head each training class's features, as far as `episodes` hold them."""
-    embed = tf.function(learner.embed_episode, autograph=False, reduce_retracing=True)
+    embed = execution.trace(learner.embed_episode, reduce_retracing=True)
     classes: dict[tuple[int, int], dict[int, np.ndarray]] = collections.defaultdict(dict)
     for episode in episodes:
         labels = np.concatenate([episode.support_labels, episode.query_labels])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from scone_tf.backbones.embedding import PLAIN, Execution
 from scone_tf.core.episode import Episode, Tensor
 from scone_tf.core.errors import InputError, check_choice, check_integer, check_number
 from scone_tf.heads.base import cross_entropy, shots_of
@@ -72,7 +73,9 @@ class Weighting:
         steps: int,
         per_update: int,
         judge: EpisodicLearner | None = None,
+        judge_execution: Execution = PLAIN,
     ) -> None:
+        self._judge_execution = judge_execution
         self._sampling, self._judge, self._planned = sampling, judge, steps * per_update
         self._warmup = 0 if judge else max(sampling.warmup_steps * per_update, 2)
         self.variables = {
@@ -142,4 +145,5 @@ class Weighting:
 
     def _judged(self, episode: Episode) -> Tensor:
         assert self._judge is not None
-        return cross_entropy(self._judge.call(episode), episode.query_labels)
+        with self._judge_execution.scope():
+            return cross_entropy(self._judge.call(episode), episode.query_labels)

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+from scone_tf.backbones.embedding import PLAIN, Execution
 from scone_tf.core import parts
 from scone_tf.core.episode import Episode
 from scone_tf.core.errors import InputError
@@ -44,7 +45,6 @@ def load_judge(stages: Stages) -> EpisodicLearner | None:
             "model that was trained with the same recipe."
         )
     judge.head.check_way(recipe.train_config.way, "Use another `frozen_model`.")
-    judge.set_execution(recipe.hardware.execution(judge.embedder, stages.replicas))
     return judge
 
 
@@ -52,17 +52,24 @@ def finetune(
     stages: Stages, start: EpisodicLearner, judge: EpisodicLearner | None
 ) -> EpisodicLearner:
     recipe, data = stages.recipe, stages.data
-    learner = _attached_learner(stages, start)
+    learner = recipe.learner.for_sources(data.class_counts())
+    with stages.replicas.scope():
+        transfer.transfer(start, learner, seed=recipe.seed)
+    execution = plan_memory(stages, learner)
+    if recipe.finetuning.steps and not learner.batch_size:
+        log_memory(execution, data.largest_episode())
     tasks = data.curve_tasks(recipe.finetuning)
-    validation = Validation(learner, stages.reader, stages.replicas, tasks, stages.run_dir.finetune)
+    validation = Validation(
+        learner, execution, stages.reader, stages.replicas, tasks, stages.run_dir.finetune
+    )
     step = start.origin.step or 0
     curve: dict[int, float] = {}
     if recipe.finetuning.steps:
-        step, curve = _train(stages, learner, validation, judge)
+        step, curve = _train(stages, learner, execution, validation, judge)
     known = curve.get(step) if tasks == data.valid_tasks else None
     if count := learner.head.fitting_episodes:
         episodes = data.episodes(stages.reader)(pipeline.counter(0, count))
-        choices.fit_head(learner, _shown(episodes, "Training classes", count))
+        choices.fit_head(learner, execution, _shown(episodes, "Training classes", count))
         known = None
 
     training = _describe_training(stages)
@@ -87,35 +94,28 @@ def without_training(stages: Stages, start: EpisodicLearner) -> EpisodicLearner:
         return start
     with stages.replicas.scope():
         learner = transfer.untrained_on(start, recipe.learner)
-    learner.set_execution(recipe.hardware.execution(learner.embedder, stages.replicas))
     learner.origin = dataclasses.replace(
         start.origin, name=stages.run_dir.name, stage="finetune", step=0
     )
     return learner
 
 
-def _attached_learner(stages: Stages, start: EpisodicLearner) -> EpisodicLearner:
-    """The recipe's learner, on a copy of a model's weights."""
-    recipe = stages.recipe
-    learner = recipe.learner.for_sources(stages.data.class_counts())
-    with stages.replicas.scope():
-        transfer.transfer(start, learner, seed=recipe.seed)
-    plan_memory(stages, learner)
-    if recipe.finetuning.steps and not learner.batch_size:
-        log_memory(learner, stages.data.largest_episode())
-    return learner
-
-
-def plan_memory(stages: Stages, learner: EpisodicLearner) -> None:
+def plan_memory(stages: Stages, learner: EpisodicLearner) -> Execution:
+    """The execution for fine-tuning."""
     recipe = stages.recipe
     if recipe.finetuning.steps and not learner.batch_size:
-        fit_to_memory(learner, recipe.hardware, stages.replicas, stages.data.largest_episode())
-    else:
-        learner.set_execution(recipe.hardware.execution(learner.embedder, stages.replicas))
+        return fit_to_memory(
+            learner, recipe.hardware, stages.replicas, stages.data.largest_episode()
+        )
+    return stages.execution(learner)
 
 
 def _train(
-    stages: Stages, learner: EpisodicLearner, validation: Validation, judge: EpisodicLearner | None
+    stages: Stages,
+    learner: EpisodicLearner,
+    execution: Execution,
+    validation: Validation,
+    judge: EpisodicLearner | None,
 ) -> tuple[int, dict[int, float]]:
     """Leaves the chosen checkpoint in `learner`, and returns its step and the validation curve."""
     stage, replicas = stages.recipe.finetuning, stages.replicas
@@ -123,20 +123,22 @@ def _train(
     first = data(pipeline.counter(0, _CALIBRATION_EPISODES))
     weighting, drift = None, film_drift(learner.backbone)
     if sampling := stage.sampling:
+        judge_execution = stages.execution(judge) if judge else PLAIN
         with replicas.scope():
-            weighting = Weighting(sampling, stage.steps, per_update, judge)
+            weighting = Weighting(sampling, stage.steps, per_update, judge, judge_execution)
         if not judge and sampling.scheme != "baseline" and stage.steps <= sampling.warmup_steps:
             log.warning("All steps fall in the warm-up. Lower `DifficultySampling.warmup_steps`.")
 
     def begin() -> None:
-        learner.calibrate(iterate(first))
+        with execution.scope():
+            learner.calibrate(iterate(first))
         if sampling and weighting and judge:
             count = sampling.offline_episodes
             weighting.estimate(_shown(data(pipeline.counter(0, count)), "Difficulties", count))
 
     trainer = stages.trainer(
         stages.run_dir.finetune,
-        Step(learner, replicas, stage.film_rate_multiplier, weighting, stage),
+        Step(learner, replicas, stage.film_rate_multiplier, weighting, stage, execution),
         validation,
         curve_smoothing=stage.curve_smoothing,
         probe=lambda: drift() | (weighting.estimates() if weighting else {}),

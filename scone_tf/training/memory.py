@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from scone_tf.backbones.embedding import Execution
 from scone_tf.core.episode import Episode
 from scone_tf.core.errors import InputError
 from scone_tf.devices.hardware import Hardware, floor_power_of_two
@@ -24,17 +25,17 @@ def blank_episode(way: int, support: int, query: int, size: int) -> Episode:
     return Episode(*labelled(support), *labelled(query), tf.range(way), *records, tf.constant(0))
 
 
-def _try_gradients(learner: EpisodicLearner, episode: Episode) -> None:
+def _try_gradients(learner: EpisodicLearner, execution: Execution, episode: Episode) -> None:
     """Takes the route that `Step` will, since a compiled one needs other amounts of memory."""
-    fixed = fixed_shapes(learner) if learner.embedder.execution.xla else None
+    fixed = fixed_shapes(learner, execution) if execution.xla else None
 
-    @tf.function(autograph=False, jit_compile=fixed is not None)
     def gradient_norm(data: Any) -> tf.Tensor:
         with tf.GradientTape() as tape:
             loss = (fixed or learner).objective(data).loss
         return tf.linalg.global_norm(tape.gradient(loss, learner.trainable_weights))
 
-    gradient_norm(fixed.pad(episode) if fixed else episode).numpy()
+    traced = execution.trace(gradient_norm, jit_compile=fixed is not None)
+    traced(fixed.pad(episode) if fixed else episode).numpy()
 
 
 def _normalised_together(learner: EpisodicLearner, largest: tuple[int, int, int]) -> int:
@@ -52,8 +53,8 @@ def fit_to_memory(
     replicas: Replicas,
     largest: tuple[int, int, int],
     trial: bool | None = None,
-) -> None:
-    """Sets the learner's execution for episodes of up to `largest`: (way, support, query).
+) -> Execution:
+    """The execution for episodes of up to `largest`: (way, support, query).
 
     Args:
         trial: Run that episode, keeping fewer activations until it fits. By default on a GPU only:
@@ -62,12 +63,12 @@ def fit_to_memory(
     images = largest[1] + largest[2]
     together = _normalised_together(learner, largest)
     execution = hardware.execution(learner.embedder, replicas, images, together)
-    learner.set_execution(execution)
     if trial is None:
         trial = replicas.on_gpu
     while trial:
+        episode = blank_episode(*largest, learner.preprocessing.image_size)
         try:
-            _try_gradients(learner, blank_episode(*largest, learner.preprocessing.image_size))
+            _try_gradients(learner, learner.constrain(execution), episode)
             break
         except tf.errors.ResourceExhaustedError:
             taped = (execution.taped_images or images) // 2
@@ -80,10 +81,10 @@ def fit_to_memory(
             execution = dataclasses.replace(
                 execution, taped_images=taped, chunk_size=chunk, by_segments=together > taped
             )
-            learner.set_execution(execution)
+    return learner.constrain(execution)
 
 
-def log_memory(learner: EpisodicLearner, largest: tuple[int, int, int]) -> None:
-    taped = learner.embedder.execution.taped_images
+def log_memory(execution: Execution, largest: tuple[int, int, int]) -> None:
+    taped = execution.taped_images
     beyond = f"; beyond {taped}, activations are recomputed to save memory" if taped else ""
     log.info("Episodes have up to %d images%s.", largest[1] + largest[2], beyond)

@@ -117,7 +117,7 @@ def make(stages: Stages, model: EpisodicLearner, always_time: bool = False) -> l
     if done[0] < recipe.steps["pretrain"]:  # Any fine-tuning that is there will be superseded.
         done = done[0], 0
     work = count(recipe, stages.data, model, final, replicas.count, done)
-    activations = sum(line.images for line in work) * model.embedder.activations_per_image()
+    activations = sum(line.images for line in work) * model.embedder.activations_per_image
     if activations < _LONG_RUN and not always_time:
         return work
     log.info("Timing a few steps, to say how long the run will take.")
@@ -140,16 +140,16 @@ def _speed(
     """Images a second on one device."""
     recipe, data = stages.recipe, stages.data
     learner = line.learner or (model if line.title == PRETRAINING else final)
-    learner.set_execution(recipe.hardware.execution(learner.embedder, stages.replicas))
     if line.learner:
         return _scoring_speed(stages, learner)
     if line.title == PRETRAINING:
         classifier = stages.classifier(learner)
         classifier.create_heads(list(data.class_counts().values()))
-        step = Step(classifier, stages.replicas, stage=recipe.pretraining)
+        execution = stages.pretraining_execution(learner)
+        step = Step(classifier, stages.replicas, stage=recipe.pretraining, execution=execution)
         return _training_speed(step, data.training_batches(stages.reader, replicas))
-    finetuning.plan_memory(stages, learner)
-    step = Step(learner, stages.replicas, stage=recipe.finetuning)
+    execution = finetuning.plan_memory(stages, learner)
+    step = Step(learner, stages.replicas, stage=recipe.finetuning, execution=execution)
     return _training_speed(step, data.finetuning_data(stages.reader))
 
 
@@ -164,7 +164,13 @@ def _training_speed(step: Step, data: Data) -> float:
 
 
 def _scoring_speed(stages: Stages, learner: EpisodicLearner) -> float:
-    evaluator = Evaluator(learner, stages.reader, stages.replicas, reuse_features=False)
+    evaluator = Evaluator(
+        learner,
+        stages.reader,
+        stages.replicas,
+        reuse_features=False,
+        execution=stages.execution(learner),
+    )
     known = (stages.data.valid_tasks or stages.data.test_tasks)[0]
     task = Task(known.store, known.sampler, 1)
 

@@ -221,7 +221,6 @@ def _first_model(
             model.attach(parts.copy(recipe.backbone), recipe.preprocessing, recipe.seed)
             unknown_data = recipe.backbone.brings_weights
             model.origin = Origin(run_dir.name, step=0, seed=recipe.seed, unknown_data=unknown_data)
-    model.set_execution(recipe.hardware.execution(model.embedder, replicas))
     # A part that no file can hold must fail now, and not after hours of training.
     parts.describe([model.backbone, recipe.learner])
     recipe.learner.check_backbone(model.backbone)
@@ -253,7 +252,7 @@ def _check_datasets(stages: Stages) -> None:
 
 
 def _introduce(stages: Stages, learner: EpisodicLearner) -> None:
-    precision = learner.embedder.execution.precision
+    precision = stages.execution(learner).precision
     log.info("Device: %s. Precision: %s.", hardware.describe(stages.replicas), precision)
     log.info(
         "%s at %d px%s, with %s statistics.",
@@ -275,9 +274,10 @@ def _test(stages: Stages, models: list[EpisodicLearner]) -> list[Row]:
     stages.replicas.sum_over_workers()
     log.info("Testing.")
     for model in models:
-        evaluator = Evaluator(model, stages.reader, stages.replicas)
+        execution = stages.execution(model)
+        evaluator = Evaluator(model, stages.reader, stages.replicas, execution=execution)
         for task in stages.data.test_tasks:
-            description = testing.describe_test(model, task)
+            description = testing.describe_test(model, task, execution.precision)
             known = next((row for row in earlier if description.items() <= row.items()), None)
             rows.append(
                 known or testing.result_row(task, description, evaluator.finite_scores(task))

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
+from scone_tf.backbones.embedding import Execution
 from scone_tf.core import parts
 from scone_tf.data import pipeline
 from scone_tf.data.examples import iterate
@@ -37,6 +37,13 @@ class Stages:
     replicas: Replicas
     profile_steps: int = 0
 
+    def execution(self, learner: Learner) -> Execution:
+        """How this run evaluates a learner, or trains it on batches."""
+        return learner.constrain(self.recipe.hardware.execution(learner.embedder, self.replicas))
+
+    def pretraining_execution(self, learner: Learner) -> Execution:
+        return dataclasses.replace(self.execution(learner), pad=False)  # Batches have one shape.
+
     def pretrain(self, learner: EpisodicLearner) -> None:
         """Trains the backbone of an unconditioned model as a classifier, to the last step."""
         recipe, stage = self.recipe, self.recipe.pretraining
@@ -44,10 +51,11 @@ class Stages:
         if stage.steps:
             with self.replicas.scope():
                 classifier.create_heads(list(self.data.class_counts().values()), recipe.seed)
+            execution, tasks = self.pretraining_execution(learner), self.data.curve_tasks(stage)
             self.trainer(
                 self.run_dir.pretrain,
-                Step(classifier, self.replicas, stage=stage),
-                Validation(learner, self.reader, self.replicas, self.data.curve_tasks(stage)),
+                Step(classifier, self.replicas, stage=stage, execution=execution),
+                Validation(learner, self.execution(learner), self.reader, self.replicas, tasks),
                 curve_smoothing=None,
                 title="Pre-training",
                 stage=stage,
@@ -66,7 +74,9 @@ class Stages:
         if variables := classifier.running_variables():
             dataset = self.data.statistics_batches(self.reader)(pipeline.counter(0, batches))
             signature = [dataset.element_spec.images]
-            measure = tf.function(classifier.measure_statistics, signature, autograph=False)
+            measure = self.pretraining_execution(learner).trace(
+                classifier.measure_statistics, signature
+            )
             measured = []
             with console.progress("Batch-norm statistics", batches, "batch", leave=False) as bar:
                 for batch in iterate(dataset):
@@ -80,8 +90,6 @@ class Stages:
         """A classifier on the very backbone of `learner`, which so can validate it."""
         classifier = parts.copy(self.recipe.pretraining.classifier)
         classifier.attach(learner.backbone, learner.preprocessing)
-        # Batches have one shape already.
-        classifier.set_execution(dataclasses.replace(learner.embedder.execution, pad=False))
         return classifier
 
     def record_training(self, learner: EpisodicLearner, stage: str, step: int) -> None:

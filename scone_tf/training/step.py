@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from scone_tf.backbones.embedding import PLAIN, Execution
 from scone_tf.core.episode import Tensor
 from scone_tf.devices.replicas import Replicas
 from scone_tf.layers.module import named_weights, sublayers
@@ -49,10 +50,6 @@ def _count_images(data: Any) -> Tensor:
     return tf.cast(tf.add_n(counts), tf.float32)
 
 
-def _compiled(function: Callable[..., Any]) -> Any:
-    return tf.function(function, jit_compile=True, autograph=False)
-
-
 class Step:
     """Owns the optimiser and the traced functions. Each is traced once, whatever the episodes.
 
@@ -78,7 +75,9 @@ class Step:
         film_rate_multiplier: float = 1,
         weighting: Weighting | None = None,
         stage: Stage | None = None,
+        execution: Execution = PLAIN,
     ) -> None:
+        self._execution = execution = learner.constrain(execution)
         self._learner, self._replicas, self._weighting = learner, replicas, weighting
         self._weights = learner.trainable_weights
         self._clip_norm = stage.clip_norm if stage else None
@@ -93,7 +92,7 @@ class Step:
                 if stage and stage.optimizer
                 else Adam(self._weights, multipliers)
             )
-            self._loss_scale = LossScale(learner.embedder.execution.precision == "mixed_float16")
+            self._loss_scale = LossScale(execution.precision == "mixed_float16")
             self.skipped = tf.Variable(0, dtype=tf.int64, trainable=False)
             self.skipped_in_a_row = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.variables = {
@@ -104,15 +103,14 @@ class Step:
             "skipped/total": self.skipped,
             "skipped/in_a_row": self.skipped_in_a_row,
         }
-        xla = learner.embedder.execution.xla
-        self.fixed = fixed_shapes(learner) if xla else None
-        self.compiled_update = _compiled(
+        self.fixed = fixed_shapes(learner, execution) if execution.xla else None
+        self.compiled_update = self._compiled(
             lambda data, images, rate: self._update(self._sums(data, images), rate)
         )
-        self._compiled_sums = _compiled(self._sums)
+        self._compiled_sums = self._compiled(self._sums)
         # Keras's optimisers sum over the replicas themselves, which XLA cannot.
-        compiles = xla and (replicas.count == 1 or isinstance(self._optimizer, Adam))
-        self._update_alone = _compiled(self._update) if compiles else self._update
+        compiles = execution.xla and (replicas.count == 1 or isinstance(self._optimizer, Adam))
+        self._update_alone = self._compiled(self._update) if compiles else self._update
         self.gradients: Any = None
         self.whole: Any = None
         self._weigh = self._replicated(self._weighted)
@@ -145,11 +143,17 @@ class Step:
         """False while skipped updates may only mean that float16's loss scale is too high."""
         return float(self._loss_scale.value()) == 1
 
+    def _compiled(self, function: Callable[..., Any]) -> Any:
+        return self._execution.trace(function, jit_compile=True)
+
     def _replicated(self, function: Callable[..., Any], signature: Any = None) -> Any:
-        function = tf.autograph.experimental.do_not_convert(function)
+        @tf.autograph.experimental.do_not_convert
+        def on_replica(*arguments: Any) -> Any:
+            with self._execution.scope():  # Here, since each replica is traced in its own thread.
+                return function(*arguments)
 
         def run(*arguments: Any) -> Any:
-            return self._replicas.strategy.run(function, arguments)
+            return self._replicas.strategy.run(on_replica, arguments)
 
         return tf.function(run, input_signature=signature, autograph=False)
 

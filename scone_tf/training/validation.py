@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from scone_tf.backbones.embedding import Execution
 from scone_tf.data.pipeline import Reader
 from scone_tf.devices.replicas import Replicas
 from scone_tf.evaluation.scoring import Evaluator
@@ -21,6 +22,7 @@ class Validation:
     def __init__(
         self,
         learner: EpisodicLearner,
+        execution: Execution,
         reader: Reader,
         replicas: Replicas,
         tasks: Sequence[Task],
@@ -28,7 +30,7 @@ class Validation:
     ) -> None:
         self._tasks = tasks
         self._folder = folder if replicas.is_chief else None
-        self._evaluator = Evaluator(learner, reader, replicas)
+        self._evaluator = Evaluator(learner, reader, replicas, execution=execution)
 
     def __call__(self, step: int) -> dict[str, float]:
         """Each source's accuracy."""

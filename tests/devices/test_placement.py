@@ -46,8 +46,7 @@ def test_the_check_finds_known_faults(function, fault):
 @pytest.mark.parametrize("name", LEARNERS | TUNERS)
 def test_each_op_has_a_kernel_and_none_waits(name):
     learner = (LEARNERS | TUNERS)[name]()
-    learner.set_execution(AS_ON_A_GPU)
-    found = placement(Step(learner, Replicas()), training_data(learner)[1])
+    found = placement(Step(learner, Replicas(), execution=AS_ON_A_GPU), training_data(learner)[1])
     assert not found.faults
     assert "ResourceApplyAdam" in found.programs[-1]
 
@@ -55,14 +54,15 @@ def test_each_op_has_a_kernel_and_none_waits(name):
 @pytest.mark.slow
 def test_float16_with_weighting_and_recomputation():
     execution = Execution("mixed_float16", 8, 8, pad=True, xla=True, by_segments=True)
-    learner = make_learner(ResNet(18, "meta_dataset", 1), execution=execution, statistics="support")
+    learner = make_learner(ResNet(18, "meta_dataset", 1), statistics="support")
     weighting = Weighting(DifficultySampling(), 10, 1)
-    assert not placement(Step(learner, Replicas(), weighting=weighting), EPISODE_SPEC).faults
+    step = Step(learner, Replicas(), weighting=weighting, execution=execution)
+    assert not placement(step, EPISODE_SPEC).faults
 
 
 def test_scones_step_is_one_program():
-    learner = make_learner(execution=AS_ON_A_GPU, train_only="film")
-    found = placement(Step(learner, Replicas()), EPISODE_SPEC)
+    learner = make_learner(train_only="film")
+    found = placement(Step(learner, Replicas(), execution=AS_ON_A_GPU), EPISODE_SPEC)
     (program,) = found.programs
     assert {"Conv2D", "LogSoftmax", "ResourceApplyAdam"} <= set(program)
     assert len(found.launches) < 10  # They pad the episode.
@@ -72,10 +72,10 @@ def test_pretraining_is_one_program_that_normalises_once_in_each_layer():
     classifier = Classifier()
     classifier.attach(Conv4(4), Preprocessing(SIZE))
     classifier.create_heads([3, 4])
-    classifier.set_execution(Execution("mixed_bfloat16", xla=True))
+    execution = Execution("mixed_bfloat16", xla=True)
     stage = Stage(steps=1, optimizer="SGD", optimizer_options={"momentum": 0.9})
     spec = Batch(*EPISODE_SPEC[:2], *[EPISODE_SPEC.class_ids] * 3)
-    found = placement(Step(classifier, Replicas(), stage=stage), spec)
+    found = placement(Step(classifier, Replicas(), stage=stage, execution=execution), spec)
     (program,) = found.programs
     assert not found.faults
     assert program.count("FusedBatchNormV3") == program.count("FusedBatchNormGradV3") == 4

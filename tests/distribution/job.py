@@ -27,6 +27,7 @@ from scone_tf.training.recipe import Stage  # noqa: E402
 from scone_tf.training.step import Step  # noqa: E402
 from tests.miniatures import make_learner  # noqa: E402
 
+EXECUTION = Execution("mixed_float16")
 PER_UPDATE = 4
 OVERFLOWING_EPISODE = 1
 
@@ -34,7 +35,7 @@ OVERFLOWING_EPISODE = 1
 def work(records, replicas):
     """Returns every variable after one skipped and one real update, and the accuracies."""
     with replicas.scope():
-        learner = make_learner(execution=Execution("mixed_float16"), weight_decay=0.01)
+        learner = make_learner(weight_decay=0.01)
     objective = learner.objective
 
     def overflowing(episode):
@@ -52,10 +53,11 @@ def work(records, replicas):
         pairs = tf.data.Dataset.zip(reader.episodes([task.store], [task.sampler], numbers), numbers)
         return pairs.map(lambda episode, number: episode._replace(source=number))
 
-    accuracies = Evaluator(learner, reader, replicas).scores(task).accuracies
+    accuracies = Evaluator(learner, reader, replicas, execution=EXECUTION).scores(task).accuracies
     with replicas.scope():
         weighting = Weighting(DifficultySampling(warmup_steps=1), 2, PER_UPDATE)
-    step, dataset = Step(learner, replicas, weighting=weighting), replicas.feed(numbered, 0)
+    step = Step(learner, replicas, weighting=weighting, execution=EXECUTION)
+    dataset = replicas.feed(numbered, 0)
     step.variables["loss_scale/scale"].assign(2.0**9)
     step.prepare(dataset.element_spec)
     elements = iter(dataset)
@@ -66,7 +68,7 @@ def work(records, replicas):
     found = snapshot(step.variables | outcome._asdict() | {"weighed": weighed})
     # The same two updates again, with one of Keras's optimisers and two learning rates.
     stage = Stage(steps=2, optimizer="SGD", optimizer_options={"momentum": 0.9}, clip_norm=1.0)
-    with_sgd, elements = Step(learner, replicas, 2, stage=stage), iter(dataset)
+    with_sgd, elements = Step(learner, replicas, 2, stage=stage, execution=EXECUTION), iter(dataset)
     with_sgd.variables["loss_scale/scale"].assign(2.0**9)
     with_sgd.prepare(dataset.element_spec)
     for _ in range(2):

@@ -40,11 +40,10 @@ def plain_accuracies(learner, task):
 )
 def test_accuracies_equal_the_plain_computation(glyph_records, config, statistics, monkeypatch):
     monkeypatch.setattr(scoring, "_FEATURE_BYTES", 4 * 8 * 60)  # So that groups must be split.
-    learner = make_learner(execution=Execution(chunk_size=8), statistics=statistics)
+    learner = make_learner(statistics=statistics)
     task = task_of(glyph_records, config)
-    np.testing.assert_allclose(
-        evaluator_of(learner).scores(task).accuracies, plain_accuracies(learner, task)
-    )
+    evaluator = evaluator_of(learner, execution=Execution(chunk_size=8))
+    np.testing.assert_allclose(evaluator.scores(task).accuracies, plain_accuracies(learner, task))
 
 
 def test_an_image_is_embedded_once_per_test_and_anew_after_training(glyph_records, monkeypatch):

@@ -72,16 +72,18 @@ def plain_cnaps(weights, task_norm):
     "execution", [Execution(), Execution(chunk_size=4, taped_images=4, pad=True)]
 )
 def test_cnaps_matches_the_plain_computation(statistics, execution):
-    learner = attached(Cnaps(CosineHead(), statistics, 4), execution=execution)
+    learner = attached(Cnaps(CosineHead(), statistics, 4))
     rng, gates = np.random.default_rng(0), []
     for weight in learner.trainable_weights:
         if weight.name in ("gate", "slopes", "offsets"):
             weight.assign(rng.normal(0, 0.2, weight.shape))
             gates += [weight.numpy()] * (weight.name == "gate")
     expected = plain_cnaps(oracles.weights_of(learner), statistics == "task")
-    np.testing.assert_allclose(learner(EPISODE), expected, atol=1e-3)
+    with execution.scope():
+        logits, objective = learner(EPISODE), learner.objective(EPISODE)
+    np.testing.assert_allclose(logits, expected, atol=1e-3)
     loss = oracles.mean_cross_entropy(expected, EPISODE.query_labels)
-    assert float(learner.objective(EPISODE).loss) == pytest.approx(float(loss), abs=1e-3)
+    assert float(objective.loss) == pytest.approx(float(loss), abs=1e-3)
     assert float(learner.penalty()) == pytest.approx(0.001 * np.sum(np.square(gates)), rel=1e-4)
     assert not learner.backbone.trainable_weights
 

@@ -15,11 +15,11 @@ from tests.miniatures import SIZE, make_episode, scramble
 def test_loss_and_running_statistics_match_the_plain_computation(pad):
     classifier = Classifier(momentum=0.75)
     classifier.attach(Conv4(8), Preprocessing(SIZE))
-    classifier.set_execution(Execution(chunk_size=8, pad=pad))
     classifier.create_heads([3, 2])
     images = make_episode((2, 3)).support_images
     labels, sources = np.int32([2, 0, 1, 0, 1]), np.int32([0, 0, 1, 1, 0])
-    objective = scramble(classifier).objective(Batch(images, labels, labels, labels, sources))
+    with Execution(chunk_size=8, pad=pad).scope():
+        objective = scramble(classifier).objective(Batch(images, labels, labels, labels, sources))
 
     weights = oracles.weights_of(classifier)
     network = oracles.Network(weights, np.ones(1))

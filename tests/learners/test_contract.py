@@ -165,8 +165,7 @@ def training_data(learner):
 def test_a_gpus_way_of_computing_gives_the_same_gradients(name):
     def gradients(execution):
         learner = LEARNERS[name]()
-        learner.set_execution(execution)
-        step, (data, spec) = Step(learner, Replicas()), training_data(learner)
+        step, (data, spec) = Step(learner, Replicas(), execution=execution), training_data(learner)
         step.prepare(spec)
         return step.gradients(data[0])[0].gradients
 

@@ -49,18 +49,18 @@ def plain_maml(weights, statistics, training=True, from_prototypes=False):
 
 def make(cls, *way, width=4, **settings):
     learner = cls(*way, 2, RATE, conditioning=ShotConditioning(4, 0.5), **settings)
-    return attached(learner, Conv4(width), execution=Execution(for_cpu=True, taped_images=1))
+    return attached(learner, Conv4(width))
 
 
 def gradients_of(learner):
-    @tf.function(input_signature=[EPISODE_SPEC], autograph=False)
     def gradients(episode):
         with tf.GradientTape() as tape:
             loss = learner.objective(episode).loss
         return tape.gradient(loss, learner.trainable_weights)
 
+    traced = Execution(for_cpu=True, taped_images=1).trace(gradients, [EPISODE_SPEC])
     paths = (weight.path for weight in learner.trainable_weights)
-    return dict(zip(paths, map(np.float64, gradients(EPISODE)), strict=True))
+    return dict(zip(paths, map(np.float64, traced(EPISODE)), strict=True))
 
 
 @pytest.mark.slow

@@ -98,10 +98,10 @@ def test_labelling_refuses_an_own_classify():
 @pytest.mark.parametrize("execution", [Execution(), Execution(chunk_size=2, taped_images=2)])
 def test_a_replaced_weight_of_a_frozen_backbone_gets_its_gradient(execution):
     episode, trained = make_episode(), make_learner()
-    frozen = make_learner(train_only="film", execution=execution)
+    frozen = make_learner(train_only="film")
     kernel = trained.backbone.units[1].kernel
     value = tf.identity(kernel.value)
-    with tf.GradientTape(persistent=True) as tape:
+    with tf.GradientTape(persistent=True) as tape, execution.scope():
         tape.watch(value)
         encoder, _ = frozen.adapt_encoder(*episode[:2])
         replaced = frozen.embed(encoder._replace(weights={kernel.path: value}), episode[2], True)

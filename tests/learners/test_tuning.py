@@ -225,11 +225,9 @@ def test_tuning_lowers_the_loss_and_changes_only_the_methods_values(name):
 
 @pytest.mark.slow
 def test_a_traced_loop_over_chunks_equals_steps_on_the_whole_support():
-    whole, chunked = (
-        attached(LnTune(3, 0.01), execution=Execution(chunk_size=size)) for size in (128, 4)
-    )
-    assert chunked.embedder.execution.taped_images == 4
+    learner, chunked = attached(LnTune(3, 0.01)), Execution(chunk_size=4)
+    assert learner.constrain(chunked).taped_images == 4
     signature = [tf.TensorSpec([None, 16, 16, 3], tf.uint8), tf.TensorSpec([None], tf.int32)]
-    traced = tf.function(lambda *x: chunked.adapt(*x).head, signature, autograph=False)
+    traced = chunked.trace(lambda *x: learner.adapt(*x).head, signature)
     support = make_episode()[:2]
-    np.testing.assert_allclose(traced(*support), whole.adapt(*support).head, atol=1e-4)
+    np.testing.assert_allclose(traced(*support), learner.adapt(*support).head, atol=1e-4)

@@ -24,7 +24,7 @@ def test_automatic_precision(gpus, flags, expected):
 
 def test_a_smaller_budget_keeps_fewer_activations():
     embedder = make_learner().embedder
-    assert embedder.activations_per_image() == 8 * (16**2 + 8**2 + 4**2 + 2**2)
+    assert embedder.activations_per_image == 8 * (16**2 + 8**2 + 4**2 + 2**2)
     roomy, tight, tighter = (
         Hardware("float32", gib).execution(embedder, Replicas(), 1000) for gib in (1, 0.01, 0.001)
     )
@@ -39,8 +39,8 @@ def test_a_smaller_budget_keeps_fewer_activations():
 )
 def test_segments_are_recomputed_only_where_one_pass_is_too_large(statistics, support, expected):
     learner = make_learner(statistics=statistics)
-    memory.fit_to_memory(learner, Hardware("float32", 0.01), Replicas(), (5, support, 500))
-    assert learner.embedder.execution.by_segments == expected
+    found = memory.fit_to_memory(learner, Hardware("float32", 0.01), Replicas(), (5, support, 500))
+    assert found.by_segments == expected
 
 
 def test_xla_comes_with_padding():
@@ -50,9 +50,9 @@ def test_xla_comes_with_padding():
 
 @pytest.mark.parametrize("capacity", [100, 1])
 def test_the_largest_episode_is_tried_until_it_fits(capacity, monkeypatch):
-    def small_device(learner, episode):
+    def small_device(learner, execution, episode):
         assert (len(episode.support_images), len(episode.query_images)) == (500, 400)
-        if (learner.embedder.execution.taped_images or 900) > capacity:
+        if (execution.taped_images or 900) > capacity:
             raise tf.errors.ResourceExhaustedError(None, None, "out of memory")
 
     monkeypatch.setattr(memory, "_try_gradients", small_device)
@@ -62,8 +62,7 @@ def test_the_largest_episode_is_tried_until_it_fits(capacity, monkeypatch):
         with pytest.raises(InputError, match=r"900 images.*max_support"):
             memory.fit_to_memory(*arguments)
     else:
-        memory.fit_to_memory(*arguments)
-        assert 50 <= learner.embedder.execution.taped_images <= 100
+        assert 50 <= memory.fit_to_memory(*arguments).taped_images <= 100
 
 
 def test_the_trial_runs_real_gradients_and_leaves_the_weights(monkeypatch):

@@ -42,9 +42,9 @@ def test_an_update_averages_its_episodes_and_adds_penalties_once():
 
 
 def test_float16_skips_overflows_then_agrees_with_float32():
-    learner = make_learner(execution=Execution("mixed_float16"))
+    learner = make_learner()
     expected, before = plain_computation(learner, EPISODES[0])[2], arrays(learner)
-    step = prepared(learner)
+    step = prepared(learner, execution=Execution("mixed_float16"))
     step.variables["loss_scale/scale"].assign(2.0**24)
     step(EPISODES[:1], 1e-3)
     assert (step.skipped.numpy(), step.variables["loss_scale/scale"].numpy()) == (1, 2**23)
@@ -85,8 +85,7 @@ def test_fixed_shapes_give_the_learners_objective(statistics):
         return tf.nest.flatten(found), tape.gradient(loss, learner.trainable_weights)
 
     expected = computed(learner.objective, EPISODES[0])
-    learner.set_execution(Execution(chunk_size=8, pad=True))
-    fixed = fixed_shapes(learner)
+    fixed = fixed_shapes(learner, Execution(chunk_size=8, pad=True))
     values, gradients = computed(fixed.objective, fixed.pad(EPISODES[0]))
     assert distance(values, expected[0]) < 1e-5
     assert distance(gradients, expected[1]) < 1e-4
@@ -94,9 +93,9 @@ def test_fixed_shapes_give_the_learners_objective(statistics):
 
 @pytest.mark.slow
 def test_the_compiled_step_makes_the_plain_update_and_skips_a_bad_one():
-    learner = make_learner(execution=Execution(chunk_size=32, pad=True, xla=True))
+    learner = make_learner()
     _, loss, expected = plain_computation(learner, EPISODES[0])
-    step = prepared(learner)
+    step = prepared(learner, execution=Execution(chunk_size=32, pad=True, xla=True))
     outcome = step(EPISODES[:1], 1e-3)
     assert (float(outcome.loss), outcome.images) == (pytest.approx(loss, rel=1e-4), 20)
     assert distance(applied_gradients(step, learner), expected) < 1e-4

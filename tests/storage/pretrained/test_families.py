@@ -106,9 +106,9 @@ def test_a_vit_runs_in_mixed_precision_and_comes_back_from_a_file(tmp_path):
         model_store.weights_id(model),
         model.origin,
     )
-    again.set_execution(Execution("mixed_bfloat16"))
-    found, exact = (features(each, pixels, SHOTS) for each in (again, model))
-    assert 0 < distance([found], [exact]) < 0.05
+    with Execution("mixed_bfloat16").scope():
+        found = features(again, pixels, SHOTS)
+    assert 0 < distance([found], [features(model, pixels, SHOTS)]) < 0.05
 
 
 def rewrite(folder, change):
