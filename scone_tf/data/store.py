@@ -1,6 +1,7 @@
 """Random access to a source's records by class and position."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import shlex
@@ -11,16 +12,21 @@ import numpy as np
 import platformdirs
 
 from scone_tf.core.errors import InputError, suggestion
-from scone_tf.core.origin import INVERTED_SOURCES
+from scone_tf.core.origin import builtin_reading
+from scone_tf.core.reading import PAPER, Reading
 from scone_tf.data import records
 from scone_tf.data.index import INDEX_FILE, Index, open_index, write_index
 from scone_tf.data.spec import FILE_PATTERN, SPEC_FILE, read_spec
 from scone_tf.system import console, files
 
+CONVERSION_FILE = "conversion.json"
+MAX_CONVERSION_BYTES = 2 << 30  # It names every one of a user's images.
+_HASHED_BYTES = 1 << 16
+
 
 @contextlib.contextmanager
 def _opened(path: str | Path) -> Iterator[int]:
-    descriptor = os.open(path, os.O_RDONLY)
+    descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
     try:
         yield descriptor
     finally:
@@ -48,12 +54,32 @@ class ClassStore:
         self.bytes_per_image = sum(sizes) / max(sum(self.spec.images_per_class), 1)
         self._index = self._find_or_build_index(sizes)
 
+    @functools.cached_property
+    def reading(self) -> Reading:
+        """How the conversion turned files into these pixels, under whatever name it stored them."""
+        path = self.folder / CONVERSION_FILE
+        report = files.read_json(path, MAX_CONVERSION_BYTES) if path.exists() else {}
+        with files.fields_of(path):
+            if "reading" in report:
+                return Reading.upgrade(report["reading"])
+            return builtin_reading(report.get("source", self.spec.name))
+
+    @functools.cached_property
+    def pixels_id(self) -> str:
+        """A digest of the images that a copy shares, where `spec.fingerprint` has only the counts.
+
+        It covers each class file's size and last 64 KiB, since reading all could take hours.
+        """
+        digest = hashlib.sha256()
+        for class_id in range(len(self.spec.images_per_class)):
+            size = self._stat(class_id).st_size
+            with open(self.path(class_id), "rb") as file:
+                file.seek(max(size - _HASHED_BYTES, 0))
+                digest.update(size.to_bytes(8, "little") + file.read())
+        return digest.hexdigest()[:16]
+
     def holds_inverted_pixels(self) -> bool:
-        """Whether its converter swapped dark and light, under whatever name it was stored."""
-        source, conversion = self.spec.name, self.folder / "conversion.json"
-        if conversion.exists():
-            source = files.read_json(conversion).get("source", source)
-        return source in INVERTED_SOURCES
+        return self.reading.invert in (True, PAPER)
 
     def path(self, class_id: int) -> Path:
         return self.folder / FILE_PATTERN.format(class_id)

@@ -1,3 +1,5 @@
+import dataclasses
+import json
 import shutil
 import struct
 
@@ -6,10 +8,14 @@ import pytest
 
 from scone_tf import data
 from scone_tf.core.errors import InputError
+from scone_tf.core.origin import Origin
+from scone_tf.core.reading import Reading
 from scone_tf.data import records
 from scone_tf.data.spec import write_spec
 from scone_tf.data.store import ClassStore, open_sources
 from tests.data.helpers import flip_byte, plain_spec, read_with_tensorflow, tag, write_source
+
+DEEP = Reading(invert=True, bands=(4, 3, 2), task_windows=(("uint16", 0, 4095),))
 
 
 @pytest.fixture
@@ -115,3 +121,34 @@ def test_a_wrong_source_or_root_gets_advice(folder):
     ]:
         with pytest.raises(InputError, match=advice):
             open_sources(root, [name])
+
+
+@pytest.mark.parametrize(
+    ("conversion", "expected"),
+    [
+        (None, Reading()),
+        ({"source": "omniglot"}, Reading(invert="paper")),
+        ({"source": "folder", "reading": dataclasses.asdict(DEEP)}, DEEP),
+    ],
+)
+def test_a_model_keeps_how_its_records_were_read(folder, conversion, expected):
+    if conversion:
+        (folder / "conversion.json").write_text(json.dumps(conversion))
+    origin = Origin("run", readings={"toy": ClassStore(folder).reading}, shots=(1, 5))
+    assert origin.readings == {"toy": expected}
+    assert Origin.from_json(origin.to_json()) == origin
+
+
+@pytest.mark.parametrize(("stored", "inverted"), [({}, "omniglot"), ({"inverted": ["a"]}, "a")])
+def test_earlier_models_get_readings(stored, inverted):
+    origin = Origin.from_json({"name": "old", "trained_on": {"omniglot": [], "a": []}} | stored)
+    plain = {"omniglot": Reading(), "a": Reading()}
+    assert origin.readings == plain | {inverted: Reading(invert="paper")}
+
+
+def test_other_pixels_of_the_same_size_change_the_id_and_a_move_does_not(folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "copy", copy_function=shutil.copy)
+    assert ClassStore(copy).pixels_id == ClassStore(folder).pixels_id
+    records.write_class(copy / "0.tfrecords", [tag(0, n) for n in (1, 0, 2)], 0)
+    assert ClassStore(copy).spec == ClassStore(folder).spec
+    assert ClassStore(copy).pixels_id != ClassStore(folder).pixels_id
