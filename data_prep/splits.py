@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from scone_tf.core.errors import InputError
+from scone_tf.data import official
 from scone_tf.data.spec import SPLITS
 from scone_tf.system import console, files
 from scone_tf.system.console import log
 
-from . import official
 from .plan import Options
 
 _SEED = 22
@@ -41,10 +41,11 @@ def apportion(total: int, shares: Sequence[int], least: int = 0) -> list[int]:
 def listed(
     options: Options, source: str, names: Sequence[str], binding: bool = False
 ) -> list[list[str]] | None:
-    """The splits of `<source>_splits.json` in --splits_root, if it names exactly these classes.
+    """The splits of `<source>_splits.json` in --splits_root, if it names each class once.
 
     Args:
-        binding: Refuse a list of other classes. Upstream's lists may meet a partial copy.
+        binding: Refuse a list that does not fit, or that names further classes. Upstream's lists
+            may meet a partial copy.
     """
     path = options.splits_root / f"{source}_splits.json" if options.splits_root else None
     if path is None or not path.exists():
@@ -57,6 +58,8 @@ def listed(
     spellings |= {name: name for name in names}
     with files.fields_of(path):
         splits = [[spellings.get(name, name) for name in content[split]] for split in SPLITS]
+    if not binding:
+        splits = _only(splits, names)
     given, found = Counter(name for split in splits for name in split), Counter(names)
     if given == found:
         log.info("Using the splits in %s.", path)
@@ -69,11 +72,30 @@ def listed(
     return None
 
 
-def of_benchmark(options: Options, names: Sequence[str]) -> list[list[str]]:
-    """The official splits of `names`; of another number of classes, splits in proportion."""
-    sizes = apportion(len(names), official.COUNTS[options.source].classes, least=1)
-    drawn, given = draw(names, sizes), listed(options, options.source, names)
-    if given and given != drawn:
+def _only(splits: Sequence[Sequence[str]], names: Sequence[str]) -> list[list[str]]:
+    present = set(names)
+    return [[name for name in split if name in present] for split in splits]
+
+
+def numbered(names: Sequence[str], first: int, count: int) -> list[str]:
+    """All classes of a source whose names start with a number. Absent ones are bare numbers."""
+    by_number = {name.partition(".")[0].lstrip("0") or "0": name for name in names}
+    return [by_number.get(str(number), str(number)) for number in range(first, first + count)]
+
+
+def of_benchmark(
+    options: Options, names: Sequence[str], complete: Sequence[str] = ()
+) -> list[list[str]]:
+    """Puts each class into its official split. Classes of unknown places are split in proportion.
+
+    Args:
+        complete: All of the benchmark's classes in order, of which `names` may be a part.
+    """
+    counts = official.COUNTS[options.source].classes
+    every = complete if set(names) <= set(complete) else names
+    drawn = _only(draw(every, apportion(len(every), counts, least=1)), names)
+    given = listed(options, options.source, names)
+    if given and given != drawn and len(every) == sum(counts):
         log.warning("Those are not the benchmark's splits, so results will not be comparable.")
     return given or drawn
 

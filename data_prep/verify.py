@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from scone_tf.core.errors import InputError
-from scone_tf.data import records
+from scone_tf.data import official, records
 from scone_tf.data.spec import SPEC_FILE, SPLITS, DatasetSpec
 from scone_tf.data.store import ClassStore, list_sources, open_sources
 from scone_tf.images import intake
 from scone_tf.system import console
 from scone_tf.system.console import log
 
-from . import journal, official, pool, preview, report
+from . import journal, pool, preview, report
 
 _RECORDS_AT_ONCE = 32
 _PROBLEMS_SHOWN = 20
@@ -58,7 +58,9 @@ def verify(root: Path, only: str | None, workers: int, picture: Path | None = No
         preview.draw(sound, picture)
     if problems:
         rest = len(problems) - _PROBLEMS_SHOWN
-        shown = problems[:_PROBLEMS_SHOWN] + [f"{rest:,} more files are damaged."] * (rest > 0)
+        shown = problems[:_PROBLEMS_SHOWN]
+        if rest > 0:
+            shown.append(f"{rest:,} more files are damaged.")
         raise InputError("\n".join(shown))
     log.info("Every record is sound.")
 

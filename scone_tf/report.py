@@ -7,14 +7,13 @@ It writes report.html, report.md, tables/*.tex and *.csv, and figures/*.png and 
 """
 
 import sys
-from pathlib import Path
 from typing import Any
 
 from absl import flags
 
 from scone_tf.core.errors import InputError
 from scone_tf.evaluation.results import PUBLISHED
-from scone_tf.system import cli
+from scone_tf.system import cli, files
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -52,8 +51,8 @@ def main(values: flags.FlagValues, arguments: list[str]) -> None:
         values.paired,
         values.difficulty,
     )
-    paths = [Path(argument).expanduser() for argument in arguments]
-    print(writing.write_report(paths, Path(values.output).expanduser(), options))
+    paths = [files.user_path(argument, "A result") for argument in arguments]
+    print(writing.write_report(paths, files.user_path(values.output, "--output"), options))
 
 
 if __name__ == "__main__":

@@ -56,7 +56,7 @@ def main(values: flags.FlagValues, arguments: list[str]) -> None:
     path = config.find_config(arguments[0], kind="study")
     study = definition.read(path)
     seeds = list(dict.fromkeys(map(int, values.seeds or study.seeds)))
-    output = Path(values.output or Path("runs") / path.stem).expanduser()
+    output = files.user_path(values.output or Path("runs") / path.stem, "--output")
     if RunDir(output).config.exists():
         raise InputError(f"{output} is a run's folder. Choose another --output.")
     folder = StudyFolder(output, study, seeds, values.grid, values.gin_bindings)

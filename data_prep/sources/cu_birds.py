@@ -1,14 +1,12 @@
 """CUB-200-2011: whole photos, without the crop to the bird."""
 
-from scone_tf.core.errors import InputError
-from scone_tf.system import console
-
 from .. import layout, splits
 from ..download import Download
 from ..inputs import Files
 from ..plan import Options, Plan, assign
 
 _TOP = "CUB_200_2011"
+_CLASSES = 200
 
 
 def downloads(source: str) -> list[Download]:
@@ -18,12 +16,8 @@ def downloads(source: str) -> list[Download]:
 
 
 def plan(options: Options) -> Plan:
-    root = layout.locate(options, "images", "classes.txt", wrapper=_TOP)
-    names = sorted({name for _, name in layout.columns(root / "classes.txt", 2)})
-    if missing := sorted(set(names) - set(layout.subfolders(root / "images"))):
-        raise InputError(
-            f"{root / 'images'} lacks {console.some(missing)}, which classes.txt lists. "
-            "Unpack the archive again."
-        )
+    root = layout.locate(options, "images", wrapper=_TOP)
+    names = layout.subfolders(root / "images")
     images = {name: Files(root, layout.file_names(root, f"images/{name}")) for name in names}
-    return Plan(assign(images, splits.of_benchmark(options, names)))
+    complete = splits.numbered(names, 1, _CLASSES)
+    return Plan(assign(images, splits.of_benchmark(options, names, complete)))

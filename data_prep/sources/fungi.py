@@ -17,6 +17,7 @@ _ADVICE = (
     "To convert it, you need your own copy of this archive."
 )
 _ANNOTATIONS = ("train.json", "val.json")
+_CLASSES = 1394
 
 
 def downloads(source: str) -> list[Download]:
@@ -46,4 +47,5 @@ def plan(options: Options) -> Plan:
                 name = names[categories[image["id"]]]
                 members[name].append(layout.checked_name(image["file_name"]))
     images = {name: Files(root, paths) for name, paths in members.items()}
-    return Plan(assign(images, splits.of_benchmark(options, sorted(images))))
+    complete = splits.numbered(list(images), 0, _CLASSES)
+    return Plan(assign(images, splits.of_benchmark(options, sorted(images), complete)))

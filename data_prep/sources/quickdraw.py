@@ -71,4 +71,5 @@ def plan(options: Options) -> Plan:
             "folder with one `<class>.npy` per class."
         )
     images = {path.stem: Drawings(path) for path in paths}
-    return Plan(assign(images, splits.of_benchmark(options, sorted(images))))
+    complete = sorted(each.gives.removesuffix(".npy") for each in downloads(options.source))
+    return Plan(assign(images, splits.of_benchmark(options, sorted(images), complete)))

@@ -45,4 +45,4 @@ def plan(options: Options) -> Plan:
     for number, label in enumerate(_labels(root / _LABELS), 1):
         members[names[label - 1]].append(f"jpg/image_{number:05}.jpg")
     images = {name: Files(root, paths) for name, paths in members.items()}
-    return Plan(assign(images, splits.of_benchmark(options, sorted(images))))
+    return Plan(assign(images, splits.of_benchmark(options, sorted(images), names)))

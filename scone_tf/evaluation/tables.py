@@ -1,5 +1,8 @@
 """Results as a table for the terminal."""
 
+import textwrap
+
+from scone_tf.evaluation.caveats import Caveats
 from scone_tf.evaluation.results import Row
 from scone_tf.system import console
 
@@ -24,13 +27,22 @@ def _title(row: Row) -> str:
 
 
 def accuracy_table(rows: list[Row]) -> str:
-    """One line per source and shot, and one column per model."""
+    """One line per source and shot, one column per model, and the caveats below."""
+    caveats = Caveats((_title(row), row) for row in rows)
     titles = list(dict.fromkeys(map(_title, rows)))
     lines: dict[tuple[str, ...], dict[str, str]] = {}
     for row in rows:
-        task = (row["source"], row["split"], str(row["way"] or "varies"), _shots(row))
+        source = row["source"] + caveats.of_source(row["source"])
+        task = (source, row["split"], str(row["way"] or "varies"), _shots(row))
         cells = lines.setdefault((*task, str(row["episodes"])), {})
         cells[_title(row)] = f"{row['accuracy']:.2f} ± {row['ci95']:.2f}"
     body = [[*task, *(cells.get(title, "") for title in titles)] for task, cells in lines.items()]
-    table = console.table(["source", "split", "way", "shot", "episodes", *titles], body, 2)
-    return f"Accuracy in percent, with 95% intervals\n{table}"
+    marked = [title + caveats.of_method(title) for title in titles]
+    table = console.table(["source", "split", "way", "shot", "episodes", *marked], body, 2)
+    return for_terminal(table, caveats)
+
+
+def for_terminal(table: str, caveats: Caveats) -> str:
+    """A table of accuracies between its heading and its footnotes."""
+    footnotes = textwrap.wrap(caveats.text, 100)
+    return "\n".join(["Accuracy in percent, with 95% intervals", table, *footnotes])

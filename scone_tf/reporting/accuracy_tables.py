@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -35,7 +36,8 @@ def ranked_table(
         some = f" of {len(whole)}" if len(whole) < len(numbers) else ""
         means = np.mean([[(n.value, n.rank or 0) for n in row] for row in whole], axis=0)
         rows.append([f"Average{some}", *(Number(value) for value, _ in means)])
-        rows += [[f"Average rank{some}", *(Number(rank) for _, rank in means)]] * (len(methods) > 1)
+        if len(methods) > 1:
+            rows.append([f"Average rank{some}", *(Number(rank) for _, rank in means)])
     return Table(name, title, note, ["Test", *methods], rows)
 
 
@@ -66,15 +68,23 @@ def _setting(comparison: Comparison) -> str:
     return text
 
 
+def _machine(facts: Mapping[str, Any]) -> str:
+    precision, replicas = facts.get("precision"), facts.get("replicas")
+    on = f"{replicas} replica" if replicas == 1 else f"{replicas} replicas"
+    return ", ".join(filter(None, [precision and str(precision), replicas and on]))
+
+
 def models(comparison: Comparison) -> Table:
     """What each method is. A method whose results differ in this gets a row for each kind."""
     seeds: dict[tuple[str, ...], set[int | None]] = {}
     for result in comparison.results:
-        keys = ("learner", "backbone", "image_size", "batch_norm")
-        kind = (result.method, *(str(result.row.get(key) or "") for key in keys))
+        facts = [result.row.get(key) for key in ("learner", "backbone", "image_size", "batch_norm")]
+        machines = (_machine(result.training), _machine(result.row))
+        kind = (result.method, *(str(fact or "") for fact in facts), *machines)
         seeds.setdefault(kind, set()).add(result.seed)
     rows: list[list[Cell]] = [[*kind, Number(len(each), form="d")] for kind, each in seeds.items()]
-    header = ["Method", "Learner", "Backbone", "Image size", "Batch norm", "Seeds"]
+    header = ["Method", "Learner", "Backbone", "Image size", "Batch norm"]
+    header += ["Trained in", "Tested in", "Seeds"]
     note = "The image size is in pixels. Batch norm names the statistics that were used."
     return Table("models", "The models", note, header, rows)
 

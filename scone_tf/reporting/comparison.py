@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scone_tf.core.errors import InputError, suggestion
+from scone_tf.evaluation.caveats import Caveats
 from scone_tf.evaluation.statistics import mean_and_interval, seed_interval
 from scone_tf.reporting.inputs import Result, Test
 from scone_tf.system import console
@@ -67,6 +68,7 @@ class Comparison:
         self.results, self.paired = results, paired
         self.methods = list(dict.fromkeys(result.method for result in results))
         self.tests = list(dict.fromkeys(result.test for result in results))
+        self.caveats = Caveats((result.method, result.row) for result in results)
         self.reference = reference or self.methods[0]
         if self.reference not in self.methods:
             hint = suggestion(self.reference, self.methods) or f" Use one of {self.methods}."
@@ -95,6 +97,11 @@ class Comparison:
         if len({other.config for other in self.tests}) > 1:
             words += [f"{name} {value}" for name, value in json.loads(test.config).items()]
         return console.printable(", ".join(words))
+
+    def marks(self) -> dict[str, str]:
+        """The marks of the caveats, by each method's name and each test's title."""
+        of_tests = {self.title(test): self.caveats.of_source(test.source) for test in self.tests}
+        return of_tests | {method: self.caveats.of_method(method) for method in self.methods}
 
     def _check_episodes(self, test: Test) -> None:
         first, *others = (result for result in self.results if result.test == test)

@@ -1,7 +1,7 @@
 """What a report is made of: tables and figures, apart from any file format."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from matplotlib.figure import Figure
@@ -56,6 +56,20 @@ class Table:
         columns = range(len(self.header))
         filled = [column for column in columns if any(row[column] for row in self.rows)]
         return self.part(filled, range(len(self.rows)))
+
+    def marked(self, marks: Mapping[str, str]) -> "Table":
+        """With a mark after each label that `marks` has one for."""
+        header = [label + marks.get(label, "") for label in self.header]
+        rows = [
+            [cell + marks.get(cell, "") if isinstance(cell, str) else cell for cell in row]
+            for row in self.rows
+        ]
+        return dataclasses.replace(self, header=header, rows=rows)
+
+    def with_column(self, heading: str, text: str) -> "Table":
+        """With one more column, which has the same text in every row."""
+        rows = [[*row, text] for row in self.rows]
+        return dataclasses.replace(self, header=[*self.header, heading], rows=rows)
 
     def upright(self, corner: str) -> "Table":
         """Transposed if it is wider than tall, with `corner` over what were the columns."""

@@ -19,6 +19,7 @@ _ESCAPES = {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
     "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}",
     "±": r"$\pm$", "−": "$-$", "ρ": r"$\rho$",
+    "†": r"\dag{}", "‡": r"\ddag{}", "§": r"\S{}",
 }  # fmt: skip
 
 

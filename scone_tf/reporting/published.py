@@ -4,6 +4,7 @@ from scone_tf.core.errors import check_choice
 from scone_tf.reporting.accuracy_tables import ranked_table
 from scone_tf.reporting.items import Table
 
+NAME = "published"
 METHODS = {
     "table1": ["Standard", "L2 BN", "EST", "Best k", "SCONE without smoothing", "SCONE"],
     "table2": ["Classifier-Baseline", "Control", "SCONE"],
@@ -58,7 +59,7 @@ def table(name: str) -> Table:
         numbers = list(map(float, text.split()))
         tests[source] = list(zip(numbers[::2], numbers[1::2], strict=True))
     return ranked_table(
-        "published",
+        NAME,
         f"Published: Table {name[-1]} of the SCONE paper",
         "Its authors' figures, for ResNet-18 on Meta-Dataset. We did not measure them. The ranks "
         "are computed here, by the same rule as ours.",

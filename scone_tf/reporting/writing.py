@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from scone_tf.data.store import ClassStore, list_sources, open_sources
+from scone_tf.evaluation.tables import for_terminal
 from scone_tf.reporting import (
     accuracy_tables,
     difficulty,
@@ -67,14 +68,23 @@ def _items(
             log.info("With its records, the report would show an easy and a hard episode.")
 
 
-def _contents(title: str, items: Sequence[Item]) -> dict[str, bytes]:
-    """Each of the report's files, by its path in the report's folder."""
+def _contents(title: str, items: Sequence[Item], comparison: Comparison) -> dict[str, bytes]:
+    """Each of the report's files, by its path in the report's folder.
+
+    A table is copied alone into a paper, so every caption carries all of the caveats.
+    """
     texts, pictures, contents = {}, {}, {}
     shown: list[Item] = []
     for item in items:
+        caveats = "" if item.name == published.NAME else comparison.caveats.text
+        if caveats:
+            item = dataclasses.replace(item, note=f"{item.note} {caveats}")
         if isinstance(item, Table):
-            # Programs read the CSV, so it keeps its columns even where they are empty.
-            texts[f"tables/{item.name}.csv"] = markup.csv(item)
+            # Programs read the CSV, so its labels have no marks, and it keeps its empty columns.
+            with_caveats = item.with_column("Caveats", caveats) if caveats else item
+            texts[f"tables/{item.name}.csv"] = markup.csv(with_caveats)
+            if caveats:
+                item = item.marked(comparison.marks())
             item = item.without_empty_columns()
             texts[f"tables/{item.name}.tex"] = latex.latex(item)
         else:
@@ -105,10 +115,10 @@ def write_report(paths: Sequence[Path], output: Path, options: Options) -> str:
     files.ensure_writable(output, "--output")
     with plotting.styled():
         items = list(_items(comparison, options, stores))
-        contents = _contents(read.about.get("title", "Few-shot results"), items)
+        contents = _contents(read.about.get("title", "Few-shot results"), items, comparison)
     folder.replace_report(output, contents)
     log.info(
         "The report is %s, with Markdown, LaTeX, CSV and figures beside it.", output / "report.html"
     )
-    first = next(item for item in items if isinstance(item, Table))
-    return f"Accuracy in percent, with 95% intervals\n{console.table(first.header, first.rows)}"
+    first = next(item for item in items if isinstance(item, Table)).marked(comparison.marks())
+    return for_terminal(console.table(first.header, first.rows), comparison.caveats)

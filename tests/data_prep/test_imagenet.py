@@ -5,8 +5,9 @@ import shutil
 import pytest
 from PIL import Image
 
-from data_prep import official, upstream
+from data_prep import upstream
 from data_prep.plan import Options
+from scone_tf.data import official
 from scone_tf.data.hierarchy import Graph
 from scone_tf.data.spec import read_spec
 from tests.data.helpers import decoded, difference, encoded, photo

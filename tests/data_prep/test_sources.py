@@ -1,5 +1,6 @@
 """The benchmark's sources, on real data where there is some and on miniatures otherwise."""
 
+import dataclasses
 import io
 import json
 import random
@@ -10,8 +11,9 @@ import pytest
 import scipy.io
 from PIL import Image
 
-from data_prep import official, splits
+from data_prep import splits
 from data_prep.sources import mscoco
+from scone_tf.data import official
 from scone_tf.data.spec import SPLITS, read_spec
 from tests.data.helpers import decoded, difference, encoded, noise, photo, read_with_tensorflow
 from tests.data_prep.helpers import (
@@ -258,13 +260,40 @@ def test_real_coco_has_the_official_split_and_one_crop_per_box(real_data, tmp_pa
         assert difference(crop, expected) < 12
 
 
+@pytest.mark.parametrize("source", ["cu_birds", "dtd", "quickdraw", "fungi"])
+@pytest.mark.parametrize("with_lists", [False, True])
+def test_a_partial_copy_keeps_each_class_in_its_official_split(
+    real_data, tmp_path, source, with_lists
+):
+    lists = json.loads((real_data("meta_dataset") / f"{source}_splits.json").read_text())
+    kept = {"train": lists["train"][:1], "valid": [], "test": lists["test"][:4]}
+    names = [*kept["train"], *kept["test"]]
+    contents = {f"images/{name}/1.jpg": jpeg() for name in names}
+    if source == "quickdraw":
+        contents = {f"{name}.npy": npy(np.zeros((1, 784), np.uint8)) for name in names}
+    elif source == "fungi":
+        listing = fungi_json([(int(name[:4]), name[5:]) for name in names], {1: int(names[0][:4])})
+        contents = {"images/x/1.JPG": jpeg(), "train.json": listing, "val.json": listing}
+    flags = [f"--splits_root={real_data('meta_dataset')}"] if with_lists else []
+    made = Converted(source, write_files(tmp_path, contents), tmp_path / "records", *flags)
+    assert {split: made.names(split) for split in SPLITS} == kept
+    assert "Ignoring it" not in made.err and "not the benchmark's splits" not in made.err
+
+
+def test_another_split_of_the_same_sizes_is_not_official(real_data):
+    spec = official_spec(real_data, "dtd")
+    other = dataclasses.replace(spec, class_names=spec.class_names[::-1])
+    assert "divides its classes otherwise" in official.difference("dtd", other)
+
+
 def test_a_split_list_of_ones_own_is_used_with_a_warning(tmp_path):
-    write_files(tmp_path, {f"images/{name}/1.jpg": jpeg() for name in "abc"})
+    names = ["woven", "banded", "grid"]
+    write_files(tmp_path, {f"images/{name}/1.jpg": jpeg() for name in names})
     write_files(
-        tmp_path, {"dtd_splits.json": '{"train": ["c", "a", "b"], "valid": [], "test": []}'}
+        tmp_path, {"dtd_splits.json": json.dumps({"train": names, "valid": [], "test": []})}
     )
     made = Converted("dtd", tmp_path, tmp_path / "records", f"--splits_root={tmp_path}")
-    assert made.names("train") == ["c", "a", "b"] and "not the benchmark's splits" in made.err
+    assert made.names("train") == names and "not the benchmark's splits" in made.err
 
 
 @pytest.mark.parametrize(
@@ -277,7 +306,6 @@ def test_a_split_list_of_ones_own_is_used_with_a_warning(tmp_path):
         ("aircraft", AIRCRAFT | {"data/images_box.txt": "01 3 5\n"}, "'01 3 5'"),
         ("aircraft", AIRCRAFT | {"data/images_box.txt": "01 1 1 2 2\n"}, "lacks '02'"),
         ("aircraft", AIRCRAFT | {"data/variants.txt": "F/A-18\n"}, "'Cessna 172'"),
-        ("cu_birds", {"classes.txt": "1 a\n2 b\n", "images/a/1.jpg": jpeg()}, "lacks b"),
         ("dtd", {"images/a/1.jpg": "<html>"}, "is readable"),
         ("fungi", {"images/x": "", "train.json": "{}", "val.json": "{}"}, "lacks 'categories'"),
         ("vgg_flower", {"jpg/x": "", "imagelabels.mat": "<html>"}, "no `labels`"),

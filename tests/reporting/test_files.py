@@ -77,3 +77,16 @@ def test_wide_and_long_tables_fit_the_page(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
     assert not re.search("Overfull|Float too large", done.stdout)
+
+
+def test_a_file_that_the_user_has_edited_is_kept_beside_the_new_one(tmp_path):
+    rows, tables = [row("A", noisy(50, 0))], tmp_path / "out/tables"
+    assert call_report(tmp_path, rows).status == 0
+    generated = (tables / "accuracy.tex").read_text()
+    for text in ("First edit.", "Second edit."):
+        (tables / "accuracy.tex").write_text(text)
+        assert "accuracy.edited" in call_report(tmp_path, rows).err
+    assert call_report(tmp_path, [row("A", noisy(60, 0))]).status == 0
+    kept = {path.name: path.read_text() for path in tmp_path.rglob("*edited*")}
+    assert kept == {"accuracy.edited.tex": "First edit.", "accuracy.edited2.tex": "Second edit."}
+    assert (tables / "accuracy.tex").read_text() not in (generated, "Second edit.")

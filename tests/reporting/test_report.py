@@ -203,3 +203,36 @@ def test_a_run_is_reported_without_tensorflow(tiny_run, tmp_path):
     out = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     assert "tiny (pre-trained)" in out
     assert (tmp_path / "figures/smoothed_shots.png").exists()
+
+
+def test_every_table_keeps_the_caveats_in_every_format(tmp_path):
+    public = {"unknown_data": True, "public_data": "ImageNet-1k"}
+    rows = [
+        row("Public", noisy(50, 0), "dtd", unofficial="It is partial.", **public),
+        row("Own", noisy(50, 1), "dtd", unofficial="It is partial."),
+        row("Public", noisy(50, 0), "pets", **public),
+        row("Own", noisy(50, 1), "pets", classes=8, seen_classes=3),
+    ]
+    finished = call_report(tmp_path, rows, "--published=table2")
+    facts = ["published results: dtd.", "ImageNet-1k", "3 of the 8 tested classes of pets: Own."]
+    tables = [path for path in tmp_path.glob("out/tables/*") if path.stem != "published"]
+    pages = [(tmp_path / "out" / name).read_text() for name in ("report.md", "report.html")]
+    assert len(tables) == 8
+    for text in (" ".join(finished.out.split()), *pages, *(path.read_text() for path in tables)):
+        assert all(fact in text for fact in facts)
+    for text in (finished.out, *pages):
+        assert all(label in text for label in ("dtd†", "Public‡", "Own§", "pets§"))
+    assert r"dtd\dag{} &" in (tmp_path / "out/tables/differences.tex").read_text()
+    assert "dag" not in (tmp_path / "out/tables/published.tex").read_text()
+    assert list(table(tmp_path, "accuracy")[0])[:2] == ["Test", "Public"]
+
+
+def test_results_without_caveats_have_no_marks(tmp_path):
+    trained = {"precision": "mixed_float16", "replicas": 8}
+    rows = [row("A", noisy(50, 0), precision="float32", replicas=1, training=trained)]
+    finished = call_report(tmp_path, rows)
+    assert not set("†‡§") & set(finished.out + (tmp_path / "out/report.md").read_text())
+    (model,) = table(tmp_path, "models")
+    assert "Caveats" not in model
+    assert model["Trained in"] == "mixed_float16, 8 replicas"
+    assert model["Tested in"] == "float32, 1 replica"
