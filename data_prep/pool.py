@@ -1,11 +1,12 @@
 """Works through classes in processes that report progress and stop when their parent does."""
 
 import concurrent.futures
+import contextlib
 import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import tqdm
@@ -17,10 +18,25 @@ Result = TypeVar("Result")
 Tick = Callable[[], Any]  # Called once for each image.
 
 _WORTH_A_POOL = 100  # Images. Fewer are done before the workers have started.
+_MOST_WORKERS = 61 if os.name == "nt" else 1024  # Windows cannot wait for more.
 _shared: dict[str, Any] = {}  # In a worker: its parent's counters and its request to stop.
 
 
+@contextlib.contextmanager
+def _ctrl_c_blocked() -> Iterator[None]:
+    """Workers inherit this, and so print no traceback for a Ctrl-C while they start."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
 def _start_worker(done: Any, stop: Any) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Its parent tells it when to stop.
     _shared.update(done=done, stop=stop)
 
     def follow_parent() -> None:
@@ -49,21 +65,17 @@ def run(
     bar: tqdm.tqdm,
 ) -> list[Result]:
     """Returns `work(job, tick)` of each job, whose images number `sizes`. Both get pickled."""
-    workers = min(workers, len(jobs))
+    workers = min(workers, len(jobs), _MOST_WORKERS)
     if workers <= 1 or sum(sizes) < _WORTH_A_POOL:
         return [work(job, bar.update) for job in jobs]
     context = multiprocessing.get_context("spawn")  # Forking is unsafe once threads exist.
     done, stop, before = context.RawArray("q", len(jobs)), context.RawValue("b"), bar.n
     pool = concurrent.futures.ProcessPoolExecutor(workers, context, _start_worker, (done, stop))
     try:
-        # Workers inherit the mask, so Ctrl-C reaches only us and they print no tracebacks.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        try:
+        with _ctrl_c_blocked():
             # The largest job goes first, so that it does not run alone at the end.
             slots = sorted(range(len(jobs)), key=lambda slot: -sizes[slot])
             futures = {slot: pool.submit(_in_worker, work, jobs[slot], slot) for slot in slots}
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         running = set(futures.values())
         while running:
             finished, running = concurrent.futures.wait(running, 0.2, "FIRST_EXCEPTION")

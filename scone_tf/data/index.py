@@ -29,7 +29,8 @@ class Index:
 
     def bounds(self, descriptor: int, class_id: int, record: int) -> tuple[int, int]:
         """Where a record starts and stops. `descriptor` is the open index."""
-        return _PAIR.unpack(os.pread(descriptor, _PAIR.size, self.starts[class_id] + 8 * record))
+        start = self.starts[class_id] + 8 * record
+        return _PAIR.unpack(files.read_at(descriptor, start, _PAIR.size))
 
 
 def _header(counts: Sequence[int], sizes: Sequence[int]) -> bytes:

@@ -137,14 +137,14 @@ def read_example(descriptor: int, start: int, stop: int) -> bytes:
     """Reads the record between two offsets. Raises `ValueError` if it fails a check."""
     if not 0 <= start <= stop <= start + _MAX_RECORD_BYTES:
         raise ValueError("the index is wrong about it; delete records.index")
-    return unframe(os.pread(descriptor, stop - start, start))
+    return unframe(files.read_at(descriptor, start, stop - start))
 
 
 def read_all(path: Path) -> Iterator[tuple[int, int, bytes]]:
     """Where each record of a file starts and stops, and its payload."""
-    with open(path, "rb") as file:
+    with files.opened_for_seeking(path) as descriptor:
         for record, (start, stop) in enumerate(itertools.pairwise(scan(path).tolist())):
             try:
-                yield start, stop, read_example(file.fileno(), start, stop)
+                yield start, stop, read_example(descriptor, start, stop)
             except ValueError as error:
                 raise damaged(path, record, start, error) from None

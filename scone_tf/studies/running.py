@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import os
 import shlex
 import signal
 import subprocess
@@ -28,7 +29,8 @@ def train_in_new_process(flags: Sequence[str]) -> int:
         try:
             return child.wait()
         except interrupts.Interrupted as stop:
-            child.send_signal(stop.number)
+            if os.name == "posix":  # Windows has no sessions, so its console has told the run.
+                child.send_signal(stop.number)
             child.wait()
             raise
 

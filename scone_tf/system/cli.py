@@ -14,6 +14,7 @@ from scone_tf.core.errors import InputError, WorkerLost
 from scone_tf.system import console, files, interrupts
 
 Main = Callable[[flags.FlagValues, list[str]], None]
+_BROKEN_PIPE_STATUS = 141  # 128 + SIGPIPE, which Windows lacks.
 _NAMING_DATA = (
     "support", "query", "classifier", "sources", "train_sources", "valid_sources", "test_sources",
 )  # fmt: skip
@@ -90,7 +91,9 @@ def run(
     """Runs a command, and returns its exit status."""
     argv = list(sys.argv[1:] if argv is None else argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        # A table that is piped or redirected is UTF-8, whatever the system's code page.
+        encoding = None if sys.stdout.isatty() else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     values = flags.FlagValues()  # Not absl's global set, which commands would have to share.
     values.set_gnu_getopt(True)
     define_flags(values)
@@ -118,10 +121,12 @@ def run(
         return 128 + stop.number
     except BrokenPipeError:  # The reader of our output, such as `head`, has had enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return _BROKEN_PIPE_STATUS
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         remedy = "Free some space" if full else "Check the path and its permissions"
+        if os.name == "nt" and isinstance(error, PermissionError):
+            remedy = "Close it in other programs, such as a spreadsheet"
         console.log.error(
             "Error: %s: %s. %s, then run the same command again. Saved work is intact.",
             error.filename or "A file", error.strerror or error, remedy,

@@ -74,16 +74,11 @@ def progress(description: str, total: int | None, unit: str, **options: Any) -> 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[Any]], text_columns: int = 1) -> str:
     """Aligns a table: the first `text_columns` to the left, the others to the right."""
-    cells = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    cells.insert(1, ["-" * width for width in widths])
-    return "\n".join(
-        "  ".join(
-            cell.ljust(width) if position < text_columns else cell.rjust(width)
-            for position, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in cells
-    )
+    import tabulate  # Late, since most commands print no table.
+
+    headings, *cells = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
+    sides = ["left" if column < text_columns else "right" for column in range(len(header))]
+    return tabulate.tabulate(cells, headings, disable_numparse=bool(cells), colalign=sides)
 
 
 def some(items: Sequence[str], limit: int = 5) -> str:

@@ -6,6 +6,7 @@ import os
 import shutil
 
 import numpy as np
+import psutil
 import pytest
 import tensorflow as tf
 
@@ -93,20 +94,39 @@ def test_the_oldest_unused_file_makes_room(store):
     assert len(cache_files()) == 2 and not oldest.exists()
 
 
-def test_half_of_the_free_space_is_the_limit(store, monkeypatch):
-    usage = shutil.disk_usage(store.folder)
-    for free, files in ((2 * FILE_BYTES - 2, 0), (2 * FILE_BYTES, 1)):
-        monkeypatch.setattr(shutil, "disk_usage", lambda _, free=free: usage._replace(free=free))
+def test_the_default_limit_is_fixed_and_named_once(store, monkeypatch, caplog):
+    caplog.set_level("INFO", "scone_tf")
+    for limit, files in ((FILE_BYTES - 1, 0), (FILE_BYTES, 1), (FILE_BYTES, 1)):
+        monkeypatch.setattr(disk_cache, "DEFAULT_LIMIT_BYTES", limit)
         pixels(store)
         assert len(cache_files()) == files
+    assert caplog.text.count(f"kept in {disk_cache.default_folder()}, up to") == 1
+    assert cache_files()[0].stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("number", [errno.EDQUOT, errno.ENOSPC])
+def test_an_exceeded_quota_frees_the_whole_cache(number, store, monkeypatch, caplog):
+    def full(*_):
+        raise OSError(number, os.strerror(number))
+
+    expected = pixels(store, 0)
+    other = disk_cache.DiskCache(disk_cache.default_folder(), None, SIDE, "other")
+    in_use = other.open(store, "train", COUNT)
+    in_use.write(np.arange(COUNT), expected)
+    monkeypatch.setattr(os, "pwrite", full)
+    for _ in range(2):
+        np.testing.assert_array_equal(pixels(store), expected)
+    assert caplog.text.count("was emptied") == 1
+    assert not cache_files() and in_use.read(np.arange(COUNT))[1].all()
+    # A deleted file keeps its space for as long as it is open or mapped.
+    folder = str(disk_cache.default_folder())
+    assert not [each for each in psutil.Process().memory_maps() if folder in each.path]
 
 
 def test_a_full_disk_or_a_bad_folder_only_warns(store, tmp_path, monkeypatch, caplog):
-    def full(*_):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-    expected = pixels(store, 0)
-    monkeypatch.setattr(os, "pwrite", full)
+    expected, usage = pixels(store, 0), shutil.disk_usage(tmp_path)
+    pixels(store, size=1)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=0))
     np.testing.assert_array_equal(pixels(store), expected)
     assert "stops growing" in caplog.text
     monkeypatch.setenv("XDG_CACHE_HOME", str(store.path(0)))
