@@ -77,6 +77,7 @@ setup(
             "ipykernel>=7.4,<8",
             # Releases 0.26 to 0.32 do not import with Keras 3.16. It needs tensorflow-text.
             "keras-hub>=0.25.1,<0.26; sys_platform == 'linux' and platform_machine == 'x86_64'",
+            "mapie>=1.6,<2",
             "mypy>=2.5,<2.6",
             "myst-nb>=1.4,<2",
             "nbclient>=0.11,<1",

@@ -21,6 +21,7 @@ from scone_tf.labelling import audit_bounds as bounds
 CONFIDENCE = 0.95
 DEFAULT_COUNT = 200
 DEFAULT_TARGET = 0.95
+CALIBRATION_TOLERANCE = 0.1
 # Or a pile that another program shuffled or simulated with the same seed would steer the sample.
 _STREAM = 0x5C09EA0D17
 
@@ -123,7 +124,9 @@ class Audit:
         classes: By label, the most frequent first.
         confusions: (the model's label, the answer, how often), the most frequent first.
         unseen_limit: The most images that a class can have which no label and no answer names.
-        mean_score: Of the pile, which calibrated scores make equal to the accuracy.
+        mean_score: Of the pile; None unless all scores lie between 0 and 1.
+        calibrated: Whether the sample shows that in the surer and in the less sure half of the
+            pile, the mean score is within `CALIBRATION_TOLERANCE` of the accuracy.
         threshold: The score from which on labels are at least `target` right. It is None if there
             is no such score, and -inf if that holds for all rows and some have no score.
         vouched: bool [pile]: the rows from `threshold` on, but for those found wrong.
@@ -138,6 +141,7 @@ class Audit:
     confusions: list[tuple[Hashable, Hashable, int]]
     unseen_limit: int
     mean_score: float | None
+    calibrated: bool
     target: float
     threshold: float | None
     vouched: np.ndarray = dataclasses.field(compare=False, repr=False)
@@ -220,6 +224,7 @@ def evaluate(
         ],
         unseen_limit=bounds.upper(sample.pile, len(sample), skipped).quantile(1 - sample.risk),
         mean_score=float(scores.mean()) if are_chances else None,
+        calibrated=are_chances and _is_calibrated(scores, rows, is_right, is_skipped, sample.risk),
         target=target,
         threshold=threshold,
         vouched=vouched,
@@ -234,6 +239,22 @@ def _share(size: int, checked: int, right: int, skipped: int, risk: float) -> In
     low = bounds.lower(size, checked, right).quantile(risk / 2) / size
     high = bounds.upper(size, checked, right + skipped).quantile(1 - risk / 2) / size
     return _around(right / checked, low, high)
+
+
+def _is_calibrated(
+    scores: np.ndarray, rows: np.ndarray, is_right: np.ndarray, is_skipped: np.ndarray, risk: float
+) -> bool:
+    is_surer = scores > np.median(scores)
+    for half in (is_surer, ~is_surer):
+        if not half.any():
+            continue
+        drawn, mean = half[rows], scores[half].mean()
+        counts = (half, drawn, is_right[drawn], is_skipped[drawn])
+        size, checked, right, skipped = (int(mask.sum()) for mask in counts)
+        accuracy = _share(size, checked, right, skipped, risk)
+        if max(mean - accuracy.low, accuracy.high - mean) > CALIBRATION_TOLERANCE:
+            return False
+    return True
 
 
 def _around(estimate: float | None, low: float, high: float) -> Interval:

@@ -5,13 +5,12 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from scone_tf.labelling.audit import CONFIDENCE, Audit, Interval
+from scone_tf.labelling.audit import CALIBRATION_TOLERANCE, CONFIDENCE, Audit, Interval
 from scone_tf.system import console
 
 FORMAT = 1
 DEFAULT_WIDTH = 0.05
 _SHOWN_CONFUSIONS = 10
-_SLACK = 0.02  # Scores that are off by less are not worth a remark.
 _CLASSES_IN_SENTENCE = 5
 
 
@@ -65,6 +64,14 @@ def vouching(audit: Audit) -> str:
     )
 
 
+def calibration(audit: Audit) -> str:
+    """Whether the scores can be read as probabilities, in a sentence."""
+    if audit.calibrated:
+        return f"The scores are calibrated to within {CALIBRATION_TOLERANCE * 100:g} points."
+    mean = "" if audit.mean_score is None else f" Their mean is {audit.mean_score:.1%}."
+    return f"The sample does not show that the scores are calibrated.{mean}"
+
+
 def narrowing(audit: Audit, width: float = DEFAULT_WIDTH) -> str:
     """What it takes to make the accuracy's interval at most `width` wide, in a sentence."""
     more, wanted = audit.more_checks(width), f"at most {width * 100:g} points wide"
@@ -98,10 +105,8 @@ def _remarks(audit: Audit) -> Sequence[str]:
         )
     if audit.unseen_limit:
         remarks.append(f"A class that is not listed has at most {audit.unseen_limit:,} images.")
-    mean, accuracy = audit.mean_score, audit.accuracy
-    if mean is not None and not accuracy.low - _SLACK <= mean <= accuracy.high + _SLACK:
-        side = "high" if mean > accuracy.high else "low"
-        remarks.append(f"The scores are too {side} to be probabilities: their mean is {mean:.1%}.")
+    if audit.mean_score is not None:
+        remarks.append(calibration(audit))
     return remarks
 
 
@@ -130,6 +135,7 @@ def as_json(audit: Audit, width: float = DEFAULT_WIDTH) -> dict[str, Any]:
         "skipped": audit.skipped,
         "accuracy": dataclasses.asdict(audit.accuracy),
         "mean_score": audit.mean_score,
+        "calibrated": audit.calibrated,
         "classes": {str(label): dataclasses.asdict(row) for label, row in audit.classes.items()},
         "lacking_classes": [str(label) for label in lacking_classes(audit)],
         "unseen_limit": audit.unseen_limit,

@@ -63,9 +63,10 @@ def _refuse_repeats(values: flags.FlagValues) -> None:
 
 def describe(flag: flags.Flag) -> str:
     """A flag's help, with absl's notes on choices and repeats as sentences, and its default."""
-    text = flag.help.partition(";\n    repeat this option")[0]
+    text = flag.help.removesuffix(";\n    repeat this option to specify a list of values")
     if choices := getattr(flag.parser, "enum_values", None):
-        text = f"{text.partition('>: ')[2]} Choose from: {', '.join(choices)}."
+        text = text.removeprefix(f"<{'|'.join(choices)}>: ")
+        text += f" Choose from: {', '.join(choices)}."
     if isinstance(flag, flags.MultiFlag):
         text += " You can repeat this flag."
     if flag.default is True:
