@@ -6,7 +6,7 @@ Usage:
 
 SOURCE is one of
   ilsvrc_2012 omniglot aircraft cu_birds dtd quickdraw fungi vgg_flower traffic_sign mscoco
-  ilsvrc_2012_v2 mini_imagenet mnist cifar10 cifar100
+  ilsvrc_2012_v2 mini_imagenet mnist cifar10 cifar100 cifar100_small
   folder   your own images: class folders, train/val/test folders of them, or a CSV
   tfds     an image classification dataset of TensorFlow Datasets
 

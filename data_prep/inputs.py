@@ -142,16 +142,22 @@ class Pixels:
         return hashlib.sha256(self._pixels.tobytes()).hexdigest()
 
 
-def enlarged_test_classes(
+def by_class(
     origin: Path, pixels: np.ndarray, labels: np.ndarray, names: Sequence[str]
-) -> Plan:
-    """A source as CNAPs added them: all classes in the test split, by name, at 84 pixels."""
+) -> dict[str, np.ndarray]:
+    """Each class's rows of `pixels`, under its name."""
     known = labels.dtype.kind in "iu" and np.isin(labels, range(len(names))).all()
     if not known or labels.shape != pixels.shape[:1] or pixels.dtype != np.uint8:
         raise InputError(
             f"{origin} does not give each image one of {len(names)} labels. Download it again."
         )
-    images = {
-        names[label]: Pixels(pixels[labels == label], _ENLARGED_SIDE) for label in np.unique(labels)
-    }
+    return {names[label]: pixels[labels == label] for label in np.unique(labels)}
+
+
+def enlarged_test_classes(
+    origin: Path, pixels: np.ndarray, labels: np.ndarray, names: Sequence[str]
+) -> Plan:
+    """A source as CNAPs added them: all classes in the test split, by name, at 84 pixels."""
+    classes = by_class(origin, pixels, labels, names)
+    images = {name: Pixels(own, _ENLARGED_SIDE) for name, own in classes.items()}
     return Plan(assign(images, [[], [], sorted(images)]))

@@ -42,7 +42,7 @@ def verify(root: Path, only: str | None, workers: int, picture: Path | None = No
     for name in names:
         try:
             store = open_sources(root, [name])[name]
-            source = str(report.read(store.folder).get("source", store.spec.name))
+            report.read(store.folder)  # Refuses one that is damaged, or of a later format.
         except InputError as error:
             problems.append(str(error))
             continue
@@ -50,7 +50,7 @@ def verify(root: Path, only: str | None, workers: int, picture: Path | None = No
             problems += faults
             continue
         sound.append(store)
-        if difference := official.difference(source, store.spec):
+        if difference := official.difference_of(store):
             log.info("Note: %s", difference)
     if sound:
         print(table([store.spec for store in sound], [store.name for store in sound]))

@@ -1,5 +1,6 @@
 """Runs a study: every method of one of the papers' tables, the choices among them, and a report.
 
+  python -m scone_tf.study gin/studies/laptop.toml --download
   python -m scone_tf.study gin/studies/table2_small.toml --records_root_dir=RECORDS
   python -m scone_tf.study gin/studies/table1.toml --grid --seeds=0,1,2 --list
 
@@ -15,7 +16,7 @@ from absl import flags
 from scone_tf.core.errors import InputError, suggestion
 from scone_tf.evaluation.results import write_results
 from scone_tf.storage.run_dir import RunDir
-from scone_tf.studies import definition
+from scone_tf.studies import definition, preparing
 from scone_tf.system import cli, files, runtime
 from scone_tf.system.console import log
 
@@ -24,6 +25,12 @@ def define_flags(values: flags.FlagValues) -> None:
     own: dict[str, Any] = {"flag_values": values}
     cli.define_records_flag(values)
     flags.DEFINE_string("output", None, "The study's folder. The default is runs/<study>.", **own)
+    flags.DEFINE_bool(
+        "download", False, "Fetch and convert the open sources that the study names.", **own
+    )
+    flags.DEFINE_multi_string(
+        "images", [], "Convert this folder of class folders, and train and test on it.", **own
+    )
     flags.DEFINE_list("seeds", None, "Replaces the study's seeds, as in 0,1,2.", **own)
     flags.DEFINE_bool("grid", False, "Search the study's grid of hyperparameters.", **own)
     flags.DEFINE_multi_string(
@@ -55,13 +62,18 @@ def main(values: flags.FlagValues, arguments: list[str]) -> None:
 
     path = config.find_config(arguments[0], kind="study")
     study = definition.read(path)
+    methods = _methods(study, values.only)
     seeds = list(dict.fromkeys(map(int, values.seeds or study.seeds)))
     output = files.user_path(values.output or Path("runs") / path.stem, "--output")
     if RunDir(output).config.exists():
         raise InputError(f"{output} is a run's folder. Choose another --output.")
-    folder = StudyFolder(output, study, seeds, values.grid, values.gin_bindings)
-    records = cli.records_root(values)
-    runner = running.Runner(folder, _methods(study, values.only), records)
+    records, bindings = cli.records_root(values), values.gin_bindings
+    folders = [files.user_path(text, "--images") for text in values.images]
+    if values.download or folders or (study.downloads and not values.list):
+        records = records or output / "records"
+        bindings = [*preparing.prepare(study, output, records, values.download, folders), *bindings]
+    folder = StudyFolder(output, study, seeds, values.grid, bindings)
+    runner = running.Runner(folder, methods, records)
     runner.check(with_records=not values.list)
     if values.list:
         print(*runner.commands(), sep="\n")

@@ -1,8 +1,12 @@
 import json
+import shutil
 
+import numpy as np
 import pytest
 
+import scone_tf
 from scone_tf.core.origin import Origin
+from scone_tf.core.preprocessing import Preprocessing
 from scone_tf.data.spec import SPEC_FILE
 from scone_tf.storage import model_store
 from tests.miniatures import assert_refused, call_evaluate, make_learner, with_origin
@@ -40,9 +44,24 @@ def test_variable_episodes_and_shots_beyond_the_table(glyph_records, model, tmp_
     assert (rows[0]["shot"], rows[0]["max_shot"], len(rows[0]["episode_accuracies"])) == (9, 6, 3)
 
 
-def test_classes_seen_in_training_get_a_warning(glyph_records, model):
-    finished = call_evaluate(glyph_records, model, "--split=train", "--episodes=1")
+def test_classes_seen_in_training_are_counted_in_the_row(glyph_records, model, tmp_path):
+    rows, finished = rows_of(glyph_records, model, tmp_path, "--split=train", "--episodes=1")
+    assert [(row["seen_classes"], row["classes"]) for row in rows] == [(1, 12), (0, 6)]
     assert "1 of the 12 classes of glyphs/train overlap" in finished.err
+    assert "glyphs§" in finished.out and "runes§" not in finished.out
+
+
+def test_records_under_a_benchmarks_name_are_marked_as_unofficial(glyph_records, tmp_path):
+    def guess(support, labels, query):
+        return np.zeros((len(query), 5))
+
+    for name in ("dtd", "mine"):
+        shutil.copytree(glyph_records / "runes", tmp_path / name)
+    dtd, mine = scone_tf.evaluate_model(
+        guess, tmp_path, way=5, shots=1, episodes=1, preprocessing=Preprocessing(8)
+    )
+    assert "6/5/5 classes" in dtd["unofficial"] and mine["unofficial"] is None
+    assert dtd["records_id"] == mine["records_id"]
 
 
 @pytest.mark.slow

@@ -22,6 +22,7 @@ _MODULES = {
     "mnist": "mnist",
     "cifar10": "cifar",
     "cifar100": "cifar",
+    "cifar100_small": "cifar",
     "folder": "folder",
     "tfds": "tfds",
 }

@@ -1,9 +1,12 @@
 """The sizes and splits of the benchmark's sources, to tell a true copy from another."""
 
+import functools
 import hashlib
 from typing import NamedTuple
 
 from scone_tf.data.spec import SPLITS, DatasetSpec
+from scone_tf.data.store import CONVERSION_FILE, MAX_CONVERSION_BYTES, ClassStore
+from scone_tf.system import files
 
 
 class Counts(NamedTuple):
@@ -77,3 +80,13 @@ def difference(source: str, spec: DatasetSpec) -> str | None:
         f"{spec.name} has {found} (train/valid/test), where the benchmark's {source} has "
         f"{COUNTS[source]}. Results on it are not comparable with published ones."
     )
+
+
+@functools.lru_cache(maxsize=32)
+def difference_of(store: ClassStore) -> str | None:
+    """The `difference` of records that bear a benchmark's name, or that its converter wrote."""
+    source, path = store.name, store.folder / CONVERSION_FILE
+    if source not in COUNTS:
+        report = files.read_json(path, MAX_CONVERSION_BYTES) if path.exists() else {}
+        source = str(report.get("source", store.spec.name))
+    return difference(source, store.spec)

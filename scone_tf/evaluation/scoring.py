@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from scipy import special
 
 from scone_tf.backbones.embedding import PLAIN, Execution
 from scone_tf.core.episode import Tensor
@@ -44,8 +45,7 @@ def score_episode(logits: np.ndarray, labels: np.ndarray) -> tuple[float, float]
     """The accuracy and the difficulty, for logits [query, way] and labels [query]."""
     if not np.isfinite(logits).all():
         return np.nan, np.nan
-    shifted = logits.astype(np.float64) - logits.max(1, keepdims=True)
-    losses = np.log(np.exp(shifted).sum(1)) - shifted[np.arange(len(labels)), labels]
+    losses = -special.log_softmax(logits.astype(np.float64), 1)[np.arange(len(labels)), labels]
     return 100 * np.mean(logits.argmax(1) == labels), losses.mean()
 
 

@@ -1,6 +1,7 @@
 """Tests a model, and records what produced each figure."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
@@ -12,8 +13,10 @@ import tensorflow as tf
 import scone_tf
 from scone_tf.core.origin import Origin
 from scone_tf.core.preprocessing import Preprocessing
+from scone_tf.data import official
 from scone_tf.data.episode_config import EpisodeConfig
 from scone_tf.data.sampling import EpisodeSampler
+from scone_tf.data.store import ClassStore
 from scone_tf.devices import hardware
 from scone_tf.devices.replicas import Replicas
 from scone_tf.evaluation.outside import function_scores
@@ -44,7 +47,7 @@ def warn_of_overlap(origin: Origin, tasks: Sequence[Task]) -> None:
             "these very images.", origin.name,
         )  # fmt: skip
     for store, split in dict.fromkeys((task.store, task.sampler.split) for task in tasks):
-        names = {store.spec.class_names[class_id] for class_id in store.spec.classes(split)}
+        names = _class_names(store, split)
         for source, seen in origin.trained_on.items():
             if shared := sorted(names.intersection(seen)):
                 console.log.warning(
@@ -52,6 +55,20 @@ def warn_of_overlap(origin: Origin, tasks: Sequence[Task]) -> None:
                     "classes from %s: %s.",
                     len(shared), len(names), store.name, split, source, console.some(shared),
                 )  # fmt: skip
+
+
+def _class_names(store: ClassStore, split: str) -> set[str]:
+    return {store.spec.class_names[class_id] for class_id in store.spec.classes(split)}
+
+
+def _overlap(origin: Origin, task: Task) -> Row:
+    """What the weights may have seen of the tested classes."""
+    seen = itertools.chain.from_iterable(origin.trained_on.values())
+    return {
+        "unknown_data": origin.unknown_data,
+        "public_data": origin.public_data,
+        "seen_classes": len(_class_names(task.store, task.sampler.split).intersection(seen)),
+    }
 
 
 def _changed_settings(config: EpisodeConfig) -> dict[str, Any]:
@@ -90,6 +107,9 @@ def _describe_task(task: Task) -> Row:
         "queries": config.queries,
         "episodes": task.episodes,
         "episodes_id": task.episodes_id(),
+        "records_id": task.store.pixels_id,
+        "classes": len(task.store.spec.classes(task.sampler.split)),
+        "unofficial": official.difference_of(task.store),
         "episode_config": _changed_settings(config),
         "seed": task.sampler.seed,
     }
@@ -104,6 +124,7 @@ def describe_test(learner: EpisodicLearner, task: Task, precision: str) -> Row:
         "step": learner.origin.step,
         "train_seed": learner.origin.seed,
         "trained_on": list(learner.origin.trained_on),
+        **_overlap(learner.origin, task),
         "training": learner.origin.training,
         "learner": learner.title,
         "backbone": learner.backbone.title,
@@ -116,13 +137,14 @@ def describe_test(learner: EpisodicLearner, task: Task, precision: str) -> Row:
     }
 
 
-def result_row(task: Task, description: Row, scores: Scores) -> Row:
+def result_row(task: Task, description: Row, scores: Scores, replicas: int = 1) -> Row:
     accuracies, difficulties = np.round(scores, 4)  # Keeps files small.
     accuracy, interval = mean_and_interval(accuracies)
     versions = {name: metadata.version(name) for name in ("keras", "numpy")}
     return description | {
         "accuracy": accuracy,
         "ci95": interval,
+        "replicas": replicas,
         "versions": {"scone_tf": scone_tf.__version__, "tensorflow": tf.__version__, **versions},
         "episode_accuracies": accuracies.tolist(),
         "episode_difficulties": difficulties.tolist(),
@@ -151,7 +173,12 @@ def score_learner(
     )
     named = {"training": learner.origin.training | {"method": name}} if name else {}
     rows = (
-        result_row(task, describe_test(learner, task, used) | named, evaluator.finite_scores(task))
+        result_row(
+            task,
+            describe_test(learner, task, used) | named,
+            evaluator.finite_scores(task),
+            replicas.count,
+        )
         for task in tasks
     )
     with replicas.explaining_failures():

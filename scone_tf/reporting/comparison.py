@@ -1,6 +1,7 @@
 """Results arranged by method and test, and the statistics that compare them."""
 
 import collections
+import itertools
 import json
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -31,7 +32,10 @@ def per_episode(results: Sequence[Result]) -> np.ndarray:
 
 def same_episodes(results: Sequence[Result]) -> bool:
     kinds = {(str(each.row.get("episodes_id")), len(each.accuracies)) for each in results}
-    return len(results) == 1 or (len(kinds) == 1 and bool(results[0].row.get("episodes_id")))
+    # Older results do not identify their records' pixels, and fit any.
+    records = {str(each.row["records_id"]) for each in results if each.row.get("records_id")}
+    is_known = bool(results[0].row.get("episodes_id"))
+    return len(results) == 1 or (is_known and len(kinds) == 1 and len(records) <= 1)
 
 
 def on_shared_seeds(groups: Sequence[Sequence[Result]]) -> list[list[Result]]:
@@ -104,8 +108,8 @@ class Comparison:
         return of_tests | {method: self.caveats.of_method(method) for method in self.methods}
 
     def _check_episodes(self, test: Test) -> None:
-        first, *others = (result for result in self.results if result.test == test)
-        for other in others:
+        results = [result for result in self.results if result.test == test]
+        for first, other in itertools.combinations(results, 2):
             if not same_episodes([first, other]):
                 raise InputError(
                     f"{first.method} ({first.path}) and {other.method} ({other.path}) met "

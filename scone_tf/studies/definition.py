@@ -17,7 +17,7 @@ KEYS: dict[str, Any] = {
     "title": str, "published": str, "seeds": [int], "methods": [dict],
     "configs": [str], "bindings": [str], "grid": dict, "pretrained": str, "name": str,
     "finetuned": str, "judge": str, "each": dict, "best_of": str, "shown": bool, "tuned": bool,
-    "repeated": bool, "reference": str,
+    "repeated": bool, "reference": str, "downloads": [str],
 }  # fmt: skip
 
 
@@ -60,6 +60,7 @@ class Study:
     seeds: Sequence[int] = (0,)
     reference: str | None = None
     published: str | None = None
+    downloads: Sequence[str] = ()
 
     def method(self, name: str) -> Method:
         return next(method for method in self.methods if method.name == name)

@@ -120,6 +120,14 @@ def test_cifar_is_all_test_and_enlarged(tmp_path, top):
     assert made.images["truck"] == [enlarged(PICTURES[0]), enlarged(PICTURES[2])]
 
 
+def test_small_cifar_keeps_the_first_training_images_at_their_size(tmp_path, monkeypatch):
+    monkeypatch.setattr("data_prep.sources.cifar._SMALL_IMAGES_PER_CLASS", 1)
+    contents = CIFAR["cifar-100-binary"]
+    write_files(tmp_path, contents | {"train.bin": contents["test.bin"], "test.bin": b""})
+    made = Converted("cifar100_small", tmp_path, tmp_path / "records")
+    assert made.images["truck"] == [encoded(PICTURES[0], "JPEG")]
+
+
 @pytest.mark.parametrize(
     ("source", "contents", "cause"),
     [

@@ -236,3 +236,10 @@ def test_results_without_caveats_have_no_marks(tmp_path):
     assert "Caveats" not in model
     assert model["Trained in"] == "mixed_float16, 8 replicas"
     assert model["Tested in"] == "float32, 1 replica"
+
+
+def test_results_on_other_pixels_are_not_paired_but_older_ones_are(tmp_path):
+    rows = [row("Old", noisy(50, 0)), row("A", noisy(50, 1), records_id="plain")]
+    assert call_report(tmp_path, rows).status == 0
+    rows.append(row("B", noisy(50, 2), records_id="inverted"))
+    assert_refused(call_report(tmp_path, rows), "different episodes", "the same records")
