@@ -3,6 +3,9 @@ VENV ?= .venv
 PIP_FLAGS ?= --constraint=constraints.txt
 SITE ?= build/site
 BIN := $(VENV)/bin
+# The workers fill the cores, so more threads in each would only wait for one another.
+PYTEST := TF_NUM_INTRAOP_THREADS=1 OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest \
+	--numprocesses=auto --maxprocesses=4 --dist=worksteal $(PYTEST_FLAGS)
 
 .PHONY: demo test quick lint docs tutorials gpu-check
 
@@ -10,10 +13,10 @@ demo: $(VENV)/installed
 	$(BIN)/python -m scone_tf.train --gin_config=gin/demo.gin
 
 test: $(VENV)/installed
-	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --durations=15
+	$(PYTEST) --durations=15
 
 quick: $(VENV)/installed
-	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile -m "not slow"
+	$(PYTEST) -m "not slow"
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 """Fixtures for all tests: generated records, and the real data where it is present."""
 
 import os
+import re
 import tarfile
 from pathlib import Path
 
@@ -21,6 +22,26 @@ hypothesis.settings.load_profile("seeded")
 
 CHECKOUT = Path(__file__).parent.parent
 REAL_DATA = Path(os.environ.get("SCONE_TEST_DATA", CHECKOUT.parent / "shared" / "data"))
+
+
+def _fail_unless_excused(report):
+    """With $SCONE_TEST_MAY_SKIP, a skip fails unless its reason matches that pattern."""
+    excuses = os.environ.get("SCONE_TEST_MAY_SKIP")
+    if excuses is not None and report.skipped and not hasattr(report, "wasxfail"):
+        *_, reason = report.longrepr
+        if not (excuses and re.search(excuses, reason)):
+            report.outcome, report.longrepr = "failed", f"This test must run here. {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return _fail_unless_excused((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return _fail_unless_excused((yield))
 
 
 @pytest.fixture(autouse=True)

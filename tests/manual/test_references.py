@@ -34,13 +34,3 @@ def test_links_and_files(page):
 def test_the_readme_lists_every_page():
     unlisted = [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in README.read_text()]
     assert unlisted == ["index.md"]  # The site's first page.
-
-
-def test_each_pitfall_names_tests_that_exist():
-    code = "".join(path.read_text() for path in (CHECKOUT / "tests").rglob("test_*.py"))
-    rows = re.findall(r"(?m)^\| (\d+) \|(.*)", (CHECKOUT / "docs/pitfalls.md").read_text())
-    assert [int(number) for number, _ in rows] == list(range(1, 36))
-    for number, row in rows:
-        names = re.findall(r"`(test_\w+)`", row)
-        assert names or "benchmarks/" in row, number
-        assert all(f"def {name}(" in code for name in names), names

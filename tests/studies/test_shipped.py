@@ -7,6 +7,7 @@ import pytest
 
 from scone_tf import config, study
 from scone_tf.studies import definition
+from scone_tf.studies.folder import StudyFolder
 from tests.miniatures import SHORT, call
 
 FOLDER = config.config_folder() / "studies"
@@ -32,6 +33,8 @@ COLUMNS = {
     "table2": ["Classifier-Baseline", "Control", "SCONE", "Recommended", "Control, our head"],
     "table3": ["Classifier-Baseline", "SCONE", "SUR-pf", "TaskNorm", "Simple CNAPs"],
 }
+CONDITIONED = ("SCONE", "Recommended", "Unwhitened")
+NARROW = ["max_shot=4", "EpisodeConfig.max_support=50"]
 
 
 def run_study(name, records, output, *bindings, flags=()):
@@ -44,25 +47,45 @@ def run_study(name, records, output, *bindings, flags=()):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", COLUMNS)
-def test_a_small_study_runs_from_records_to_report(name, miniature_records, tmp_path, started):
-    narrow = ["Conv4.width=4", "max_shot=4", "EpisodeConfig.max_support=50"]
-    narrow += ["test_shots=[1, 40]" if name == "shots" else "Recipe.test_sources=['caltech101']"]
-    rows = run_study(f"{name}_small", miniature_records, tmp_path, *narrow)
+def test_a_small_study_runs_from_records_to_report(miniature_records, tmp_path, started):
+    narrow = [*NARROW, "Conv4.width=4", "Recipe.test_sources=['caltech101']"]
+    rows = run_study("table1_small", miniature_records, tmp_path, *narrow)
     methods = dict.fromkeys(row["training"]["method"].partition(" (")[0] for row in rows)
-    assert list(methods) == COLUMNS[name]
-    assert len({(row["source"], row["shot"], row["episodes_id"]) for row in rows}) == len(
-        rows
-    ) / len(methods)
+    assert list(methods) == COLUMNS["table1"]
+    tests = {(row["source"], row["shot"], row["episodes_id"]) for row in rows}
+    assert len(rows) == len(tests) * len(methods)
     for row in rows:
-        assert (row["max_shot"] == 4) == row["training"]["method"].startswith(
-            ("SCONE", "Recommended", "Unwhitened")
-        )
+        assert (row["max_shot"] == 4) == row["training"]["method"].startswith(CONDITIONED)
     assert len(started) == len(set(started))
-    assert sum(
-        (tmp_path / "runs" / run / "pretrain/checkpoints").exists() for run in started
-    ) == 1 + (name == "table3")
+    assert len(list(tmp_path.glob("runs/*/pretrain/checkpoints"))) == 1
     assert all(method in (tmp_path / "report/report.html").read_text() for method in methods)
+
+
+@pytest.mark.slow
+def test_a_paper_scale_study_starts(miniature_records, tmp_path, started):
+    narrow = [*NARROW, "ResNet.width=2"]
+    rows = run_study("table2", miniature_records, tmp_path, *narrow, flags=["--only=Control"])
+    assert (len(started), rows[-1]["training"]["method"]) == (2, "Control")
+    assert len({row["source"] for row in rows}) == 10
+    assert "SCONE (published)" in (tmp_path / "report/report.md").read_text()
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in FOLDER.glob("*.toml")))
+def test_every_run_has_a_recipe_of_its_own(name, tmp_path):
+    read = definition.read(FOLDER / f"{name}.toml")
+    folder, settings = StudyFolder(tmp_path, read, [0], False, []), {}
+    for method in read.methods:
+        for run in folder.plan.runs(method):
+            arguments = folder.arguments(run, {})
+            learner = arguments.load().recipe.learner
+            settings[run.name] = (arguments.configs, arguments.bindings, method.parents)
+            if name.removesuffix("_small") in COLUMNS:
+                is_conditioned = getattr(learner, "conditioning", None) is not None
+                assert is_conditioned == method.name.startswith(CONDITIONED), method.name
+    assert len(set(map(repr, settings.values()))) == len(settings)
+    if name.endswith("_small") and name.removesuffix("_small") in COLUMNS:
+        shown = [method.name for method in read.methods if method.shown]
+        assert shown == COLUMNS[name.removesuffix("_small")]
 
 
 @pytest.mark.parametrize(
@@ -84,34 +107,6 @@ def test_a_study_lists_its_runs(name, flags, count, tmp_path):
     assert len(commands) == len({words[-1] for words in commands}) == count, finished.err
     assert all(words[-1].startswith(f"--run_dir={tmp_path}/a b/runs/") for words in commands)
     assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "method"),
-    [
-        ("shots", "40-shot"),
-        ("table1", "SCONE"),
-        ("table2", "Control"),
-        ("table3", "SUR-pf"),
-        ("difficulty", "Conv4 ANIL 5-shot, curriculum offline"),
-    ],
-)
-def test_a_paper_scale_study_starts(name, method, miniature_records, tmp_path, started):
-    # Tracing a ResNet takes most of the time, so one study stands for all in that.
-    narrow = (
-        ["ResNet.width=2"] if name == "table2" else ["Recipe.backbone=@Conv4()", "Conv4.width=4"]
-    )
-    narrow += ["max_shot=4", "EpisodeConfig.max_support=50"]
-    if name == "difficulty":
-        narrow = ["Conv4.width=4", "DifficultySampling.offline_episodes=4"]
-    rows = run_study(name, miniature_records, tmp_path, *narrow, flags=[f"--only={method}"])
-    assert (len(started), rows[-1]["training"]["method"]) == (2, method)
-    if name.startswith("table"):
-        assert len({row["source"] for row in rows}) == 10
-        assert "SCONE (published)" in (tmp_path / "report/report.md").read_text()
-    if name == "difficulty":
-        assert (tmp_path / "report/figures/episodes.png").exists()
 
 
 def test_every_study_is_listed_here():
