@@ -39,7 +39,7 @@ def resize(
     A `framing` of 'pad' or 'squash' gives [image_size, image_size, 3], which no crop cuts into.
     """
     side, resample = preprocessing.resized_size, resample or _resample
-    if framing:
+    if framing in ("pad", "squash"):
         return _whole(image, preprocessing, resample, framing)
     if preprocessing.resize == "meta_dataset":
         image = _resize_aligned(image, side)
@@ -137,6 +137,13 @@ def _window(length: Tensor, preprocessing: Preprocessing) -> Tensor:
     if preprocessing.crop_rounding == "even":
         start += (length - crop) % 2 * (start % 2)
     return tf.clip_by_value(start - (side - crop) // 2 + tf.range(side), 0, length - 1)
+
+
+def model_pixels(resized: Tensor, preprocessing: Preprocessing, invert: bool) -> Tensor:
+    """Finishes what `resize` gave as evaluation does: uint8 [image_size, image_size, 3]."""
+    if invert:
+        resized = 255 - resized
+    return centre_crop(to_uint8(resized)[None], preprocessing.image_size)[0]
 
 
 def to_uint8(pixels: Tensor) -> Tensor:
