@@ -7,7 +7,7 @@ Usage:
 SOURCE is one of
   ilsvrc_2012 omniglot aircraft cu_birds dtd quickdraw fungi vgg_flower traffic_sign mscoco
   ilsvrc_2012_v2 mini_imagenet mnist cifar10 cifar100 cifar100_small
-  folder   your own images: class folders, train/val/test folders of them, or a CSV
+  folder   your own images: class folders, train/val/test folders of them, a table, or boxes
   tfds     an image classification dataset of TensorFlow Datasets
 
 Running the same command again continues a conversion that was stopped.
@@ -19,6 +19,7 @@ import sys
 from absl import flags
 
 from scone_tf.core import reading
+from scone_tf.items import reader
 from scone_tf.system import cli
 
 
@@ -45,14 +46,14 @@ def define_flags(values: flags.FlagValues) -> None:
         help=f"Larger images are shrunk to this. The default is 512, and 0 keeps their size. {own}",
     )
     flags.DEFINE_multi_string(
-        "csv", None, "A table of paths and labels. Only for folder.", flag_values=values
+        "csv",
+        None,
+        "A table of paths and labels, or a file of boxes. Only for folder.",
+        flag_values=values,
     )
-    text("encoding", help="The table's encoding, such as cp1251 or gbk. Only for folder.")
-    text("label_column", help=f"The column of --csv, or the feature, that has the labels. {own}")
-    text(
-        "tfds_name",
-        help="The TFDS dataset, as NAME, NAME/CONFIG or NAME:VERSION. The default is --name.",
-    )
+    reader.define_flags(values)
+    values["label_column"].help += " For tfds, it is the feature that has the labels."
+    text("tfds_name", help="The TFDS dataset, as NAME, NAME/CONFIG or NAME:VERSION.")
     text("preview", help="With verify, also draw an episode of each source into this .png file.")
     reading.define_flags(values)
 

@@ -10,6 +10,7 @@ from scone_tf.core import reading
 from scone_tf.core.errors import InputError
 from scone_tf.data.spec import SPLITS
 from scone_tf.images import file_kinds, intake
+from scone_tf.items import reader
 from scone_tf.system import cli, files, runtime
 
 from . import convert, download, sources, verify
@@ -19,7 +20,9 @@ _SPLIT_FLAGS = tuple(f"{split}_classes" for split in SPLITS)
 _OWN_IMAGES = ("folder", "tfds")
 _ONLY_FOR = {
     **dict.fromkeys((*_SPLIT_FLAGS, "shorter_side", "label_column", *reading.FLAGS), _OWN_IMAGES),
-    **dict.fromkeys(("csv", "encoding"), ("folder",)),
+    **dict.fromkeys(
+        ("csv", "encoding", "class_level", "accept_guesses", "min_confidence"), ("folder",)
+    ),
     "tfds_name": ("tfds",),
     "preview": ("verify",),
 }
@@ -42,12 +45,12 @@ def main(values: flags.FlagValues, arguments: list[str]) -> None:
         print(verify.table([spec]))
 
 
-def _path(text: str | None) -> Path | None:
-    return Path(text).expanduser() if text else None
+def _path(text: str | None, flag: str) -> Path | None:
+    return files.user_path(text, flag) if text else None
 
 
 def _verify(values: flags.FlagValues) -> None:
-    root, preview = cli.require_records_root(values), _path(values.preview)
+    root, preview = cli.require_records_root(values), _path(values.preview, "--preview")
     if preview:
         if preview.suffix.lower() != ".png":
             raise InputError(f"--preview is {preview}. Give it a name that ends in .png.")
@@ -68,15 +71,16 @@ def _options(source: str, values: flags.FlagValues) -> Options:
             "--data_root is given more than once, and only the last would count. Give one folder, "
             "or convert each under a --name of its own."
         )
-    root, splits_root = _path(values.data_root), _path(values.splits_root)
-    csv = tuple(filter(None, map(_path, values.csv or ())))
+    root = _path(values.data_root, "--data_root")
+    splits_root = _path(values.splits_root, "--splits_root")
+    csv = tuple(files.user_path(text, "--csv") for text in values.csv or () if text)
     for path in (root, *csv):
         if source == "folder" and path and file_kinds.is_archive(path):
             raise InputError(f"{path} is an archive. Unpack it, and name the folder.")
     if source == "folder" and root and root.is_file() and not csv:
         csv, root = (root,), None
     elif source == "tfds" and not root:
-        root = _path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets")
+        root = _path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets", "$TFDS_DATA_DIR")
     csv_root, root = root, root or _common_folder(csv)
     if root is None:
         raise InputError("--data_root is required. Set it to the folder with the source's files.")
@@ -88,8 +92,7 @@ def _options(source: str, values: flags.FlagValues) -> Options:
             raise InputError(f"--csv is {path}, which is not a file. Check the path.")
     if source == "folder" and values.label_column and not csv:
         raise InputError("--label_column names a column of --csv. Pass that too.")
-    tfds_name = values.tfds_name or values.name
-    if source == "tfds" and not tfds_name:
+    if source == "tfds" and not values.tfds_name:
         raise InputError("--tfds_name is required. Name a dataset, as in --tfds_name=beans.")
     records_root = cli.require_records_root(values)
     if source == "folder" and not csv and records_root.resolve().is_relative_to(root.resolve()):
@@ -107,11 +110,11 @@ def _options(source: str, values: flags.FlagValues) -> Options:
         download=values.download,
         split_sizes=tuple(values[flag].value for flag in _SPLIT_FLAGS),
         shorter_side=intake.SHORTER_SIDE if values.shorter_side is None else values.shorter_side,
-        csv=csv,
-        csv_root=csv_root,
-        encoding=values.encoding,
+        labelled=tuple(reader.table_of(values, path) for path in csv or [root]),
+        accept_guesses=values.accept_guesses,
+        csv_root=csv_root if csv else None,
         label_column=values.label_column,
-        tfds_name=tfds_name,
+        tfds_name=values.tfds_name,
         reading=reading.from_flags(values) or reading.Reading(),
     )
 

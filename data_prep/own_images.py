@@ -6,7 +6,8 @@ from typing import Any
 
 from PIL import Image, ImageOps, ImageStat
 
-from scone_tf.core.reading import Reading
+from scone_tf.core.box import Box
+from scone_tf.core.reading import WHOLE_FRAMINGS, Reading
 from scone_tf.images import intake, survey
 from scone_tf.images.intake import Prepared
 
@@ -22,10 +23,10 @@ def settled(options: Options, sources: Iterable[Any]) -> Reading:
     return reading
 
 
-def encode(reading: Reading, shorter_side: int, data: bytes) -> Prepared:
+def encode(reading: Reading, shorter_side: int, data: bytes, box: Box | None = None) -> Prepared:
     """`predict` inverts and frames a model's input. Records hold the result, for any model."""
-    prepared = intake.read(data, reading, shorter_side)
-    if not reading.invert and not reading.framing:
+    prepared = intake.read(data, reading, shorter_side, box)
+    if not reading.invert and reading.framing not in WHOLE_FRAMINGS:
         return prepared
     image = Image.open(io.BytesIO(prepared.data)).convert("RGB")
     if reading.invert:

@@ -10,7 +10,8 @@ from scone_tf.data.hierarchy import Graph
 from scone_tf.data.spec import DatasetSpec
 from scone_tf.images import intake
 from scone_tf.images.notes import Note
-from scone_tf.items.listing import Rejection
+from scone_tf.items.item import Rejection
+from scone_tf.items.label_table import LabelTable
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,9 +27,9 @@ class Options:
     download: bool = False
     split_sizes: tuple[int | None, ...] = (None, None, None)
     shorter_side: int = intake.SHORTER_SIDE
-    csv: tuple[Path, ...] = ()
-    csv_root: Path | None = None  # --data_root, if the user gave it.
-    encoding: str | None = None
+    labelled: tuple[LabelTable, ...] = ()  # The tables of --csv, or else the folder.
+    accept_guesses: bool = False
+    csv_root: Path | None = None  # --data_root, if the user gave it with --csv.
     label_column: str | None = None
     tfds_name: str | None = None
     reading: Reading = dataclasses.field(default_factory=Reading)

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from scone_tf.core.reading import Reading
+from scone_tf.data import official
 from scone_tf.data.spec import SPEC_FILE, SPLITS, DatasetSpec
 from scone_tf.images.notes import BLANK
 from scone_tf.system import console, files
 from scone_tf.system.console import log
 
-from . import official
 from .journal import Written
 from .plan import Plan
 

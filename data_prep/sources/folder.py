@@ -1,40 +1,77 @@
-"""People's own images: class folders, train/val/test folders of them, or a CSV of labels."""
+"""People's own images: class folders, train/val/test folders of them, tables, or boxes."""
 
 import collections
+import contextlib
 import functools
+import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from scone_tf.core.errors import InputError
+from scone_tf.core.reading import Reading
 from scone_tf.data.spec import SPLITS
-from scone_tf.items import class_folders, label_table
-from scone_tf.items.label_table import Labelled, LabelTable
+from scone_tf.images import intake
+from scone_tf.items import digests, reader
+from scone_tf.items.item import MODEL, Item, Items, Rejection
 from scone_tf.system import console
 from scone_tf.system.console import log
 
 from .. import own_images, splits
 from ..inputs import Files
-from ..plan import Images, Options, Picture, Plan, Rejection, assign
+from ..plan import Images, Options, Picture, Plan, assign
 
-# The files of each class, by split and class name. The split is None if the user gave none.
-Listing = Mapping[tuple[str | None, str], Sequence[str]]
+
+class _OwnFiles(Files):
+    """A class's files, or the boxes in them."""
+
+    def __init__(self, root: Path, items: Sequence[Item], reading: Reading, side: int) -> None:
+        super().__init__(root, (_relative(item.source, root) for item in items))
+        self._boxes = [item.box for item in items] if any(item.box for item in items) else []
+        self._reading, self._side = reading, side
+
+    def read(self) -> Iterator[Picture | Rejection]:
+        for position, result in enumerate(super().read()):
+            box = self._boxes[position] if self._boxes else None
+            yield result._replace(origin=f"{result.origin} [{box}]") if box else result
+
+    def fingerprint(self) -> str:
+        of_files = super().fingerprint()
+        if not self._boxes:
+            return of_files
+        return hashlib.sha256(" ".join(map(str, [of_files, *self._boxes])).encode()).hexdigest()
+
+    def _convert(self, position: int, data: bytes) -> intake.Prepared:
+        box = self._boxes[position] if self._boxes else None
+        return own_images.encode(self._reading, self._side, data, box)
+
+
+def _relative(path: str, root: Path) -> str:
+    place, start = os.path.abspath(path), os.path.join(os.path.abspath(root), "")
+    return place.removeprefix(start).replace(os.sep, "/")
 
 
 def plan(options: Options) -> Plan:
-    root = options.data_root
-    listing, rejected = _list(options)
-    everything = (os.path.join(root, path) for key in sorted(listing) for path in listing[key])
-    reading = own_images.settled(options, everything)
-    encode = functools.partial(own_images.encode, reading, options.shorter_side)
-    found: dict[str | None, dict[str, Images]] = collections.defaultdict(dict)
+    root, listed = options.data_root, _read(options)
+    keeps_splits = _keeps_splits(options, listed.examples())
+    examples, disputed = _without_disputed(listed.examples(), root)
+    rejected = listed.rejected + disputed
+    listing: dict[tuple[str, str], list[Item]] = collections.defaultdict(list)
+    for item in examples:
+        listing[str(item.split) if keeps_splits else "", item.label].append(item)
+    everything = (item.source for key in sorted(listing) for item in listing[key])
+    reading = own_images.settled(options, dict.fromkeys(everything))
+    found: dict[str, dict[str, Images]] = collections.defaultdict(dict)
     dropped = []
-    for (split, name), paths in sorted(listing.items()):
-        images, failures = Files(root, paths, encode), []
-        for item in images.read():
-            if isinstance(item, Picture):
+    for (split, name), items in sorted(listing.items()):
+        if not options.labelled[0].path.is_dir():  # A table's order is no part of its content.
+            items.sort(key=lambda item: (item.path, item.box or ()))
+        images, failures = _OwnFiles(root, items, reading, options.shorter_side), []
+        for result in images.read():
+            if isinstance(result, Picture):
                 found[split][name] = images
                 break
-            failures.append(item)
+            failures.append(result)
         else:
             dropped.append(repr(name))
             rejected += failures
@@ -49,55 +86,73 @@ def plan(options: Options) -> Plan:
     if sum(map(len, found.values())) == 1:
         log.warning(
             "There is only one class, and episodes need two. If its subfolders are the classes, "
-            "delete %s and set --data_root to their parent.",
+            "delete %s and add --class_level=2.",
             options.folder,
         )
-    if None in found:
-        classes = assign(found[None], splits.of_own_classes(options, list(found[None])))
-    else:
+    if keeps_splits:
         classes = [list(found[split].items()) for split in SPLITS]
-        _check_given_splits(options, [name for split in classes for name, _ in split])
+    else:
+        classes = assign(found[""], splits.of_own_classes(options, list(found[""])))
     return Plan(classes, rejected=rejected, own_images=True, reading=reading)
 
 
-def _list(options: Options) -> tuple[Listing, list[Rejection]]:
-    found, empty = Labelled(options.data_root), list[str]()
-    for path in options.csv:
-        table = LabelTable(path, options.encoding, options.label_column)
-        listed = label_table.read(table, options.csv_root)
-        if listed.is_predicted:  # Elsewhere `unknown` may well be a class.
-            listed.drop_unknown()
-        found.extend(listed)
-    if not options.csv:
-        found, empty = class_folders.read(options.data_root, options.encoding)
-    found.tell()
-    splits_given = {row.split is not None for row in found.rows}
-    if len(splits_given) > 1 and not _resplits(options):
-        raise InputError(
-            "Only some of the tables have a column `split`. Add it to the others, or divide the "
-            "classes anew with --test_classes=N."
+def _read(options: Options) -> Items:
+    found = Items()
+    for table in options.labelled:
+        found.extend(
+            reader.read(table, accept_guesses=options.accept_guesses, root=options.csv_root)
         )
-    listing: dict[tuple[str | None, str], list[str]] = collections.defaultdict(list)
-    keeps_splits = not _resplits(options)
-    for row in found.rows:
-        listing[row.split if keeps_splits else None, row.label].append(row.path)
-    if options.csv:
-        listing = {key: sorted(set(paths)) for key, paths in listing.items()}
-    if empty:
-        log.warning("Empty class folders are left out: %s.", console.some(list(map(repr, empty))))
-    return listing, found.rejected
+    if len(options.labelled) > 1:
+        reader.settle(found)
+    Items(notes=found.notes, warnings=found.warnings).tell()  # The report lists the rejected.
+    if not found.examples() and any(item.labelled_by == MODEL for item in found):
+        raise InputError(
+            "All labels are a model's guesses, and records would pass them off as facts. Correct "
+            "and confirm some, or add --accept_guesses."
+        )
+    return found
 
 
-def _resplits(options: Options) -> bool:
-    """Split sizes ask for a new division of the classes, whatever the layout says."""
-    return any(size is not None for size in options.split_sizes)
-
-
-def _check_given_splits(options: Options, names: Sequence[str]) -> None:
-    if repeated := [repr(name) for name, n in collections.Counter(names).items() if n > 1]:
+def _keeps_splits(options: Options, examples: Sequence[Item]) -> bool:
+    """Whether the given splits stand. They do if they divide the classes, and no size is set."""
+    given = {(item.label, item.split) for item in examples}
+    if any(size is not None for size in options.split_sizes) or not any(x for _, x in given):
+        return False
+    if not all(split for _, split in given):
+        raise InputError(
+            "Only some of the images have a split. Add a column `split` to the other tables, or "
+            "divide the classes anew with --test_classes=N."
+        )
+    counts = collections.Counter(label for label, _ in given)
+    if shared := sorted(repr(label) for label, count in counts.items() if count > 1):
         log.warning(
-            "Some classes are in more than one split: %s. They are kept as laid out, but testing "
-            "on classes seen in training overstates few-shot accuracy. To pool their images and "
-            "split by class instead, delete %s and convert with --test_classes=N.",
-            console.some(repeated), options.folder,
-        )  # fmt: skip
+            "Some classes are in more than one split: %s. A few-shot test needs classes that "
+            "training has not seen, so the images are pooled and the classes are split anew.",
+            console.some(shared),
+        )
+    return not shared
+
+
+def _without_disputed(examples: Sequence[Item], root: Path) -> tuple[list[Item], list[Rejection]]:
+    """Leaves out each image that has two labels. Only files of equal size are read for that."""
+    by_size = collections.defaultdict(list)
+    for item in examples:
+        with contextlib.suppress(OSError):  # Converting reports it.
+            by_size[os.path.getsize(item.source), item.box].append(item)
+    digest_of = functools.cache(digests.of_file)
+    equal = collections.defaultdict(list)
+    for (size, box), items in by_size.items():
+        if size and len({item.label for item in items}) > 1:
+            for item in items:
+                equal[digest_of(item.source) or item.path, box].append(item)
+    reasons = {}
+    for items in equal.values():
+        by_label = {item.label: item for item in items}
+        for item in items if len(by_label) > 1 else ():
+            other = next(each for label, each in by_label.items() if label != item.label)
+            reasons[item] = (
+                f"it is labelled {item.label!r}, and its copy {_relative(other.name, root)} "
+                f"{other.label!r}; keep one of them"
+            )
+    rejected = [Rejection(_relative(item.name, root), reason) for item, reason in reasons.items()]
+    return [item for item in examples if item not in reasons], rejected

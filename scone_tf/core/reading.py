@@ -11,7 +11,8 @@ from absl import flags
 
 from scone_tf.core.errors import BadSetting, check_choice, check_integer
 
-FRAMINGS = ("pad", "squash")
+WHOLE_FRAMINGS = ("pad", "squash")
+FRAMINGS = (*WHOLE_FRAMINGS, "crop")
 BACKGROUNDS = ("white", "black")
 FLAGS = ("invert", "window", "bands", "page", "framing", "background", "profiles")
 PAPER = "paper"
@@ -33,8 +34,8 @@ class Reading:
         bands: One band to show as grey, or three as red, green and blue, counted from 1. By
             default they are the first three.
         page: Which page, slice or frame, counted from 1. By default it is the first.
-        framing: 'pad' or 'squash' fits the whole picture into the model's square. By default the
-            model's own preprocessing decides, and that of public weights crops the centre.
+        framing: 'pad' or 'squash' fits the whole picture into the model's square. 'crop' leaves
+            it to the model's own preprocessing, and that of public weights crops the centre.
         background: 'white' or 'black', behind transparent parts. By default it is white, unless
             that would hide the picture.
         profiles: Convert RGB and grey images from their colour profiles to sRGB.
@@ -119,7 +120,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_enum(
         "framing",
         enum_values=FRAMINGS,
-        help="pad or squash keeps all of a wide picture in view.",
+        help="pad or squash keeps all of a wide picture in view. crop takes its centre.",
         **own,
     )
     flags.DEFINE_enum(

@@ -43,10 +43,17 @@ def capture_time(source: Any) -> str | None:
     return None
 
 
+def stored_shape(path: str | os.PathLike) -> tuple[tuple[int, int], int]:
+    """The width and height as stored, and EXIF's orientation. Raises `UnreadableImage`."""
+    with decoding.explained(), _header(path) as image:
+        orientation = _exif(image).get(ExifTags.Base.Orientation)
+        orientation = orientation if orientation in range(2, 9) else 1
+        # Pillow gives a TIFF's size upright already.
+        is_turned = image.format == "TIFF" and orientation > 4
+        return (image.height, image.width) if is_turned else image.size, int(orientation)
+
+
 def upright_size(path: str | os.PathLike) -> tuple[int, int]:
     """The width and height that a viewer shows. Raises `UnreadableImage`."""
-    with decoding.explained(), _header(path) as image:
-        width, height = image.size
-        # Pillow gives a TIFF's size upright already.
-        is_turned = _exif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        return (height, width) if is_turned and image.format != "TIFF" else (width, height)
+    (width, height), orientation = stored_shape(path)
+    return (height, width) if orientation > 4 else (width, height)

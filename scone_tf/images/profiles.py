@@ -10,7 +10,9 @@ from PIL import Image, ImageCms
 from scone_tf.images.image_limits import MAX_METADATA_BYTES
 
 _MODES = {b"RGB ": "RGB", b"GRAY": "L", b"CMYK": "CMYK"}
-_ROUNDING = 2  # The levels by which the many profiles that mean sRGB differ from one another.
+ROUNDING = 2  # The levels by which the many profiles that mean sRGB differ from one another.
+MOVED_SHARE = 0.05  # Near a primary, a tiny shift moves a channel that is almost 0 by many levels.
+PROBE = np.array([list(itertools.product(range(0, 256, 17), repeat=3))], np.uint8)  # [1, 4096, 3]
 
 
 def transform(profile: bytes | None) -> ImageCms.ImageCmsTransform | None:
@@ -36,8 +38,6 @@ def _transform(profile: bytes) -> ImageCms.ImageCmsTransform | None:
         return None
     if mode == "CMYK":
         return built
-    colours = np.array([list(itertools.product(range(0, 256, 17), repeat=3))], np.uint8)
-    probe = Image.fromarray(colours).convert(mode)
+    probe = Image.fromarray(PROBE).convert(mode)
     change = np.abs(np.asarray(built.apply(probe), int) - np.asarray(probe.convert("RGB")))
-    # Near a primary, a tiny shift moves a channel that is almost 0 by many levels.
-    return built if np.percentile(change, 95) > _ROUNDING else None
+    return built if np.mean(change > ROUNDING) > MOVED_SHARE else None

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageStat
 
 from scone_tf.core.box import Box
 from scone_tf.core.reading import Reading
@@ -24,8 +24,8 @@ _TURNS = {
 }
 _STRIP_PIXELS = 1 << 22
 _REDUCING_GAP = 3  # Averaging boxes stops at this multiple of the size, and Lanczos does the rest.
-_BLANK_LEVELS = 16
-_BLANK_SHARE = 0.0005  # Of the pixels at each end, which are too few to be a subject.
+BLANK_LEVELS = 16
+BLANK_SHARE = 0.0005  # Of the pixels at each end, which are too few to be a subject.
 
 
 class Rendered(NamedTuple):
@@ -37,17 +37,24 @@ class Rendered(NamedTuple):
 
 
 def is_blank(image: Image.Image) -> bool:
-    """Whether nearly all of an RGB or grey picture lies within a few levels in each channel."""
+    """Whether an RGB or grey picture is one flat colour, or nearly all one grey.
+
+    A faint texture in a colour, such as a satellite's view of water, is a picture.
+    """
     # A few pixels of one channel settle it for almost every picture.
     few = sorted(image.resize((12, 12), Image.Resampling.NEAREST).getchannel(0).tobytes())
-    return few[-3] - few[2] <= _BLANK_LEVELS and _spread(image) <= _BLANK_LEVELS
+    if few[-3] - few[2] > BLANK_LEVELS:
+        return False
+    spread, means = _spread(image), ImageStat.Stat(image).mean
+    is_grey = max(means) - min(means) <= BLANK_LEVELS
+    return spread <= (BLANK_LEVELS if is_grey else 1)
 
 
 def _spread(image: Image.Image) -> int:
     """The levels that the widest channel spans, without its few darkest and lightest pixels."""
     counts = np.reshape(image.histogram(), (-1, 256)).cumsum(1)  # [channels, levels]
     total = image.width * image.height
-    strays = int(_BLANK_SHARE * total)
+    strays = int(BLANK_SHARE * total)
     return int(((counts > strays) & (counts < total - strays)).sum(1).max())
 
 
@@ -98,7 +105,7 @@ def _why_blank(raster: Raster, window: Window, reading: Reading | None = None) -
         spread = windows.measure(raster)
         if spread is None:
             cause = "all its values are missing; remove it"
-        elif spread.low < spread.high and _levels_between(spread, window) <= 4 * _BLANK_LEVELS:
+        elif spread.low < spread.high and _levels_between(spread, window) <= 4 * BLANK_LEVELS:
             cause = (
                 f"its values run from {spread}, and the window from {windows.describe(window)}; if "
                 "its detail matters, set --window=LOW,HIGH or --window=image"

@@ -9,8 +9,8 @@ from scone_tf.core.reading import Reading
 from scone_tf.images.notes import Note
 from scone_tf.images.rasters import DEPTHS, Samples, Window, declared_range
 
-_MEASURED_PIXELS = 1 << 20
-_STRAY_SHARE = 1e-4  # Of the pixels at each end, which may be hot or dead.
+MEASURED_PIXELS = 1 << 20
+STRAY_SHARE = 1e-4  # Of the pixels at each end, which may be hot or dead.
 _CLIPPED_SHARE = 0.02  # More than specular highlights and hot pixels take.
 LEAST_FILL = 0.25  # Of a usual range, for that range to be the window.
 _USUAL_NO_DATA = (-9999, -32768, -32767, -99999, -(2**31))
@@ -36,7 +36,7 @@ def describe(window: Window) -> str:
 def _values(samples: Samples) -> np.ndarray:
     """An even sample of the visible values, without the missing ones."""
     width, height = samples.size
-    step = int((width * height / _MEASURED_PIXELS) ** 0.5) + 1
+    step = int((width * height / MEASURED_PIXELS) ** 0.5) + 1
     values = np.stack([band[::step, ::step] for band in samples.bands], -1)
     if samples.alpha is not None and (visible := samples.alpha[::step, ::step] > 0).any():
         values = values[visible]
@@ -57,7 +57,7 @@ def measure(samples: Samples) -> Spread | None:
     values = _values(samples)
     if not values.size:
         return None
-    strays = min(len(samples.bands) * 2 + int(values.size * _STRAY_SHARE), values.size // 100)
+    strays = min(len(samples.bands) * 2 + int(values.size * STRAY_SHARE), values.size // 100)
     places = [0, strays, values.size - 1 - strays, values.size - 1]
     lowest, low, high, highest = map(float, np.partition(values, places)[places])
     reach = (high - low) / 4 if low < high else np.inf  # Nearer extremes are no strays.
@@ -66,16 +66,23 @@ def measure(samples: Samples) -> Spread | None:
     return Spread(start, end, values.dtype.kind == "u" or bool((values % 1 == 0).all()))
 
 
+def usual_ranges(kind: str, is_whole: bool) -> list[Window]:
+    """The ranges that cameras and programs fill with a type of sample, the narrowest first."""
+    declared = declared_range(kind)
+    usual = [declared] if kind == "float" else []
+    if is_whole:
+        tops = (2**depth - 1 for depth in DEPTHS)
+        usual += [(0, top) for top in tops if kind == "float" or top < declared[1]]
+        usual += [(0, declared[1]), declared]
+    return usual
+
+
 def fitting(kind: str, spreads: Iterable[Spread]) -> Window:
     """One window for images of a type: a usual range that they fill well, else their own."""
     lows, highs, wholes = zip(*spreads, strict=True)
     low, high, declared = min(lows), max(highs), declared_range(kind)
-    usual = [declared] if kind == "float" else []
-    if all(wholes):
-        tops = (2**depth - 1 for depth in DEPTHS)
-        usual += [(0, top) for top in tops if kind == "float" or top < declared[1]]
-        usual += [(0, declared[1]), declared]
-    elif high > 224:
+    usual = usual_ranges(kind, all(wholes))
+    if not all(wholes) and high > 224:
         usual.append((0, 255))  # A photo that was only converted to floats.
     for start, end in usual:
         if start <= low and high <= end and high - low > LEAST_FILL * (end - start):
@@ -85,17 +92,22 @@ def fitting(kind: str, spreads: Iterable[Spread]) -> Window:
     return declared if declared[0] <= low <= declared[1] else (low, low + max(1, abs(low)))
 
 
+def fixed(kind: str, reading: Reading) -> Window | None:
+    """The window for all images with a type of sample, or None if each gets its own."""
+    if reading.window == "full":
+        return declared_range(kind)
+    if isinstance(reading.window, tuple):
+        return reading.window
+    task_windows = {each: (low, high) for each, low, high in reading.task_windows}
+    return task_windows.get(kind) if reading.window is None else None
+
+
 def choose(samples: Samples, reading: Reading) -> tuple[Window, list[Note]]:
     """An image's window, and a note if that is its own or clips it."""
     if not samples.is_deep:
         return samples.declared, []
-    if reading.window == "full":
-        return samples.declared, _clipping(samples, samples.declared)
-    if isinstance(reading.window, tuple):
-        return reading.window, []
-    for kind, low, high in reading.task_windows:
-        if kind == samples.kind and reading.window is None:
-            return (low, high), _clipping(samples, (low, high))
+    if window := fixed(samples.kind, reading):
+        return window, [] if window == reading.window else _clipping(samples, window)
     if (spread := measure(samples)) is None:
         return samples.declared, []
     if reading.window == "image" and spread.low < spread.high:

@@ -1,17 +1,24 @@
 """Reads the classes and splits of a folder of images from its layout."""
 
+import collections
+import dataclasses
+import functools
 import os
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from scone_tf.core.errors import InputError
-from scone_tf.items import label_table, listing, names
-from scone_tf.items.label_table import Labelled, LabelTable, Row
-from scone_tf.items.listing import Rejection
+from scone_tf.items import detections, label_table, labels, listing, names, sorted_folder
+from scone_tf.items.item import PERSON, Item, Items, Rejection
+from scone_tf.items.label_table import LabelTable
 from scone_tf.system import console
 
 # The tables that Roboflow, Hugging Face and Tiny ImageNet put beside images, and their labels.
 _TABLES = {
     "_classes.csv": None,
+    "_annotations.coco.json": None,
+    "_annotations.csv": None,
     "metadata.csv": None,
     "metadata.jsonl": None,
     "val_annotations.txt": "2",
@@ -19,33 +26,25 @@ _TABLES = {
 _NOT_CLASSES = {"images", "imgs", "img", "jpegimages", "labels", "masks", "annotations"}
 
 
-def read(root: Path, encoding: str | None = None) -> tuple[Labelled, list[str]]:
-    """The files of class folders, or of split folders of those, and the classes without a file."""
-    found = Labelled(root)
-    folders: dict[Path, str | None] = {}
+def read(source: LabelTable, classes: Sequence[Any] = ()) -> Items:
+    """The files of class folders, or of split folders of those."""
+    layout, root = _Layout(source, classes), source.path
     splits = split_folders(root)
-    if splits:
-        for name in _entries(root):
-            if name not in splits:
-                found.rejected.append(Rejection(name, "it is not in a train, val or test folder"))
-    else:
-        folders = dict.fromkeys(_class_folders(found, root, None, encoding))
+    for name in _entries(root) if splits else ():
+        if name not in splits:
+            layout.reject(root / name, "it is not in a train, val or test folder")
     for name, split in splits.items():
-        inner = _class_folders(found, _unwrapped(root / name), split, encoding)
-        folders |= dict.fromkeys(inner, split)
-    _add_files(found, folders)
-    if splits and not found.rows:
+        layout.add_level(_unwrapped(root / name), split, source.class_level or 1)
+    if not splits:
+        layout.add_level(root, None, source.class_level or 1)
+    found = layout.finish()
+    if splits and not found.items:
         raise InputError(
             f"The folders {console.some(list(map(repr, splits)))} in {root} are splits, but hold "
             "no class folders with images. Put each class's images in a folder of its own, or "
             "give a table of their labels."
         )
-    if not splits:
-        _warn_of_shared_subfolders(found, list(folders))
-    spelling = names.one_spelling([*(row.label for row in found.rows), *(f.name for f in folders)])
-    found.rows = [row._replace(label=spelling[row.label]) for row in found.rows]
-    empty = {spelling[folder.name] for folder in folders} - {row.label for row in found.rows}
-    return found, sorted(empty)
+    return found
 
 
 def _entries(folder: Path) -> list[str]:
@@ -59,7 +58,8 @@ def _subfolders(folder: Path) -> list[str]:
     except OSError:
         return []
     found = (entry.name for entry in maybe if os.path.isdir(entry))
-    return sorted(name for name in found if not listing.is_litter(name))
+    kept = (name for name in found if not listing.is_program_folder(name, folder.name))
+    return sorted(name for name in kept if not listing.is_litter(name))
 
 
 def _table_in(folder: Path) -> str | None:
@@ -97,52 +97,111 @@ def _unwrapped(folder: Path) -> Path:
     return folder
 
 
-def _class_folders(
-    found: Labelled, parent: Path, split: str | None, encoding: str | None
-) -> list[Path]:
-    """The class folders in `parent`. Its table's rows and all else go into `found`."""
-    inner = _subfolders(parent)
-    has_no_classes = all(name.lower() in _NOT_CLASSES for name in inner)
-    if has_no_classes and (name := _table_in(parent)):
-        table = LabelTable(parent / name, encoding, _TABLES[name])
-        found.extend(label_table.read(table, parent), split)
-        return []
-    is_doubled = inner == [parent.name] and split == "test"
-    if split and (has_no_classes or is_doubled):
-        reason = "its images have neither class folders nor a table of labels"
-        found.rejected.append(Rejection(str(parent.relative_to(found.root)), reason))
-        return []
-    for name in sorted(set(os.listdir(parent)) - set(inner)):
-        origin = str((parent / name).relative_to(found.root))
-        if not listing.is_litter(name):
-            found.rejected.append(Rejection(origin, "it is not in a class folder"))
-        elif os.path.isdir(parent / name) and not listing.is_system_folder(name):  # `.22 rifle`.
-            reason = "it is named like a hidden folder or a backup; rename it to use it"
-            found.rejected.append(Rejection(origin, reason))
-    return [parent / name for name in inner]
+class _Layout:
+    """Gathers the class folders below a root, and then their files."""
 
+    def __init__(self, source: LabelTable, classes: Sequence[Any]) -> None:
+        self._source, self._root, self._classes = source, source.path, classes
+        self._found, self._skipped = Items(), list[Path]()
+        self._folders: dict[Path, str | None] = {}  # The split of each class folder.
+        self._sorted = functools.cache(_sorted_folder)
 
-def _add_files(found: Labelled, folders: dict[Path, str | None]) -> None:
-    above = {os.path.realpath(each) for each in {found.root, *(f.parent for f in folders)}}
-    # A link from one class into another would give that one's images a second label.
-    barred = above | {os.path.realpath(folder) for folder in folders}
-    depth = len(found.root.parts)
-    for folder, split in folders.items():
-        if os.path.realpath(folder) not in above:
-            for file in listing.list_files(folder, barred):
-                found.rows.append(Row("/".join(file.parts[depth:]), folder.name, split))
+    def reject(self, path: Path, reason: str) -> None:
+        self._found.rejected.append(Rejection(str(path.relative_to(self._root)), reason))
 
+    def add_level(self, parent: Path, split: str | None, level: int) -> None:
+        """Adds the class folders that lie `level` deep in `parent`, or the table in their place."""
+        inner = _subfolders(parent)
+        has_no_classes = all(name.lower() in _NOT_CLASSES for name in inner)
+        if has_no_classes and (name := _table_in(parent)):
+            self._add_table(parent / name, split)
+            return
+        is_doubled = inner == [parent.name] and split == "test"
+        if split and (has_no_classes or is_doubled):
+            self.reject(parent, "its images have neither class folders nor a table of labels")
+            return
+        for name in sorted(set(os.listdir(parent)) - set(inner) - {sorted_folder.RECORD}):
+            path = parent / name
+            if path.is_dir() and listing.is_program_folder(name, parent.name):
+                self._skipped.append(path)
+            elif not listing.is_litter(name):
+                self.reject(path, "it is not in a class folder")
+            elif path.is_dir() and not listing.is_system_folder(name):  # `.22 rifle`.
+                self.reject(
+                    path, "it is named like a hidden folder or a backup; rename it to use it"
+                )
+        for name in inner:
+            if labels.UNLABELLED.fullmatch(name):
+                self._found.notes.append(f"{parent / name} is no class, so it is left out.")
+            elif level > 1:
+                self.add_level(parent / name, split, level - 1)
+            else:
+                self._folders[parent / name] = split
 
-def _warn_of_shared_subfolders(found: Labelled, folders: list[Path]) -> None:
-    """Splits under names that we do not know still give themselves away by their content."""
-    if not 2 <= len(folders) <= 10:
-        return
-    shared = set.intersection(*(set(_subfolders(folder)) for folder in folders))
-    shared = {name for name in shared - _NOT_CLASSES if not names.split_of(name)}
-    if len(shared) > 1:
-        found.warnings.append(
-            f"The classes are {console.some([repr(folder.name) for folder in folders])}, yet each "
-            f"has the subfolders {console.some(list(map(repr, sorted(shared))))}. If those are the "
-            "classes and the others are splits, name the splits train, val and test, or give one "
-            "of them as the folder."
+    def _add_table(self, path: Path, split: str | None) -> None:
+        table = dataclasses.replace(self._source, path=path, label_column=_TABLES[path.name])
+        read_table = detections.read if detections.holds_boxes(path) else label_table.read
+        found = read_table(table, path.parent, self._classes)
+        if split:
+            found.items = [dataclasses.replace(x, split=x.split or split) for x in found]
+        self._found.extend(found)
+
+    def finish(self) -> Items:
+        found, folders = self._found, self._folders
+        above = {os.path.realpath(each) for each in {self._root, *(f.parent for f in folders)}}
+        # A link from one class into another would give that one's images a second label.
+        barred = above | {os.path.realpath(folder) for folder in folders}
+        known = {str(name): name for name in self._classes}
+        spelling = names.one_spelling((folder.name for folder in folders), known)
+        empty, nested = [], collections.defaultdict(set)
+        for folder, split in folders.items():
+            if os.path.realpath(folder) in above:
+                continue
+            files = listing.list_files(folder, barred, self._skipped)
+            name, record = spelling[folder.name], self._sorted(folder.parent)
+            if not record and any(file.name == sorted_folder.RECORD for file in files):
+                raise InputError(
+                    f"{folder} holds sorted images, so it is no class. Move it out of "
+                    f"{self._root}, or give it as the folder of examples."
+                )
+            for file in files:
+                nested[folder].add(file.parts[len(folder.parts)] if file.parent != folder else None)
+                if record:
+                    record.add(found, file, folder.name, split)
+                else:
+                    found.items.append(Item(str(file), known.get(name, name), PERSON, split=split))
+            if not files and not record:
+                empty.append(repr(str(folder.relative_to(self._root))))
+        found.notes += listing.notes_on(self._skipped)
+        if empty:
+            found.warnings.append(f"Empty class folders are left out: {console.some(empty)}.")
+        self._advise_on_level(nested)
+        return found
+
+    def _advise_on_level(self, nested: dict[Path, set[str | None]]) -> None:
+        """Says so if the classes may lie deeper. `nested` has None for a file in no subfolder."""
+        counts = collections.Counter(name for inner in nested.values() for name in inner)
+        is_all_deeper = counts.pop(None, 0) == 0
+        inner = sorted(
+            x for x in counts if x and x.lower() not in _NOT_CLASSES and not names.split_of(x)
         )
+        shared = [name for name in inner if counts[name] > 1]
+        classes = console.some(sorted({repr(folder.name) for folder in nested}))
+        remedy = (
+            f"If those are the classes, add --class_level={(self._source.class_level or 1) + 1}."
+        )
+        if len(shared) > 1:
+            self._found.warnings.append(
+                f"The classes are {classes}, yet the subfolders "
+                f"{console.some(list(map(repr, shared)))} recur in several of them. {remedy}"
+            )
+        elif is_all_deeper and len(inner) > 1:
+            self._found.notes.append(
+                f"All images lie in subfolders of the classes {classes}, such as "
+                f"{console.some(list(map(repr, inner)))}. {remedy}"
+            )
+
+
+def _sorted_folder(folder: Path) -> sorted_folder.SortedFolder | None:
+    has_record = (folder / sorted_folder.RECORD).is_file()
+    return sorted_folder.SortedFolder(folder) if has_record else None

@@ -3,39 +3,48 @@
 import dataclasses
 import functools
 import os
+import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from scone_tf.core.errors import InputError
-from scone_tf.items import names, table_columns, table_text
-from scone_tf.items.listing import Rejection
+from scone_tf.items import digests, labels, names, table_columns, table_paths, table_text
+from scone_tf.items.boxes import BoxColumns
+from scone_tf.items.item import MODEL, NO_CLASS, PERSON, UNKNOWN, Item, Items, Rejection
 from scone_tf.items.table_columns import Columns, Paths
 from scone_tf.items.table_text import Line
 from scone_tf.system import console, spreadsheet
-from scone_tf.system.console import log
 
-_LONG_TABLE = 100_000  # Lines, which take about a second.
-NO_LABEL = "has no label"
-_NO_CLASS = "unknown"  # What `predict` answers.
-_UNLABELLED_HEADING = "unlabeled"  # Roboflow's column for the images without a class.
+MIN_CONFIDENCE = 0.2  # What MegaDetector's authors advise for its version 5.
+# The headings of our own tables, without case and punctuation.
+_OURS = re.compile(
+    r"path|(label|score)\d*|distance|nearest|labelledby|predicted|warning|group|takenat|box|digest"
+    r"|root|noclass|reason|sameas|top|calibrated|format"
+)
+_OUR_GUESSES = re.compile(r"predicted|nearest|label\d+")
+_CONFIDENCES = ("conf", "confidence", "score")  # Of a detector.
 _SEVERAL_CHOICES = '{"choices":'  # How Label Studio's cell starts if it has more than one.
 
 
 @dataclasses.dataclass(frozen=True)
 class LabelTable:
-    """A table's file, and how to read it. It can stand wherever the file's path can.
+    """A table or a folder of labelled images, and how to read it. It can stand for the path.
 
     Attributes:
-        path: CSV or other delimited text, JSON Lines, or a JSON list.
+        path: Delimited text, a workbook, JSON, YOLO's YAML file, or a folder.
         encoding: By default a byte-order mark decides, then UTF-8, then Windows-1252.
         label_column: The labels' heading or number, if that is not plain.
+        class_level: How deep in a folder the class folders lie. By default they are at its top.
+        min_confidence: A detector's boxes below this are left out.
     """
 
     path: Path
     encoding: str | None = None
     label_column: str | None = None
+    class_level: int | None = None
+    min_confidence: float = MIN_CONFIDENCE
 
     def __fspath__(self) -> str:
         return os.fspath(self.path)
@@ -44,198 +53,291 @@ class LabelTable:
         return os.fspath(self.path)
 
 
-class Row(NamedTuple):
-    path: str
-    label: str
-    split: str | None
-
-
-@dataclasses.dataclass
-class Labelled:
-    """Labelled files, with paths relative to `root`, and what a user should be told of them.
-
-    Attributes:
-        cells: Of each row, the further columns that `read` was asked to keep, by heading.
-        is_predicted: Whether the table is one that `predict` wrote.
-    """
-
-    root: Path
-    rows: list[Row] = dataclasses.field(default_factory=list)
-    rejected: list[Rejection] = dataclasses.field(default_factory=list)
-    cells: dict[Row, dict[str, str]] = dataclasses.field(default_factory=dict)
-    is_predicted: bool = False
-    notes: list[str] = dataclasses.field(default_factory=list)
-    warnings: list[str] = dataclasses.field(default_factory=list)
-
-    def extend(self, other: "Labelled", split: str | None = None) -> None:
-        """Adds what `other` has. Those of its rows that have no split get `split`."""
-        place, root = (Path(os.path.abspath(each)) for each in (other.root, self.root))
-        if place.is_relative_to(root):
-            place = place.relative_to(root)
-        prefix = str(place) if place.parts else ""
-        for row in other.rows:
-            if prefix or split:
-                row = Row(os.path.join(prefix, row.path), row.label, row.split or split)
-            self.rows.append(row)
-        self.rejected += other.rejected
-        self.notes += other.notes
-        self.warnings += other.warnings
-
-    def drop_unknown(self) -> None:
-        rows = [row for row in self.rows if row.label != _NO_CLASS]
-        if dropped := len(self.rows) - len(rows):
-            self.notes.append(f"Rows with the label {_NO_CLASS!r} are left out ({dropped:,}).")
-        self.rows = rows
-
-    def tell(self) -> None:
-        for note in self.notes:
-            log.info("%s", note)
-        for warning in self.warnings:
-            log.warning("%s", warning)
-
-
-def read(table: LabelTable, root: Path | None = None, keep: Sequence[str] = ()) -> Labelled:
-    """Reads the usable rows, each once, and the others' reasons.
+def read(
+    table: LabelTable, root: Path | None = None, classes: Sequence[Any] = (), labelled: bool = True
+) -> Items:
+    """An item for each row whose file is found, and the other rows' reasons.
 
     Args:
-        root: The images' folder. By default it is the table's, or else the current one, to which
-            the paths in `predict`'s output are relative.
-        keep: The headings of further columns whose cells are wanted.
+        root: The images' folder. By default it is the table's, or else the current one.
+        classes: Those of the classifier that the table is for.
+        labelled: Whether the labels are wanted. If not, the table need have none.
     """
-    path = Path(table.path)
-    text, encoding = table_text.decode(path, table.encoding)
-    count = text.count("\n")
-    if count > _LONG_TABLE:
-        log.info("Reading the %s lines of %s.", f"{count:,}", path.name)
-    paths = table_columns.find_paths(path, text, [root] if root else [path.parent, Path()])
-    columns = table_columns.find_columns(path, paths, table.label_column)
-    reader = _RowReader(path, paths, columns, keep)
-    with console.progress("Reading", count, "line", leave=False, delay=2) as bar:
-        for line in table_columns.body(paths, columns.header):
-            reader.add(line)
-            if line.number > bar.n + 10_000:
-                bar.update(line.number - bar.n)
-    found = reader.finish()
-    labels = sorted({row.label for row in found.rows})
-    classes = console.some(list(map(repr, labels)), 30)
-    if table.encoding or encoding.startswith("utf"):
-        found.notes.append(f"The classes in {path.name} are {classes or 'none'}.")
+    content = table_text.load(Path(table.path), table.encoding)
+    paths = table_columns.by_heading(content.readings)
+    header = table_columns.find_header(paths, None) if paths else Line(0, [])
+    headings = set(map(table_columns.plain, header.cells))
+    roots = [root] if root else [content.path.parent, Path()]
+    files: table_paths.Files
+    if paths and {"labelledby", "digest"} <= headings:
+        files = table_paths.ByDigest(roots)
+    elif _is_ours(headings) and not root:
+        # Its paths start from the folder where the command ran, and the table does not name that.
+        nearby = [*roots, Path(os.path.normpath(roots[0] / os.pardir))]
+        paths, finder, match = table_columns.find_paths(content, nearby, table_paths.Match.WHOLE)
+        files = table_paths.ByPath(finder, match, rivals=roots)
     else:
-        found.warnings.append(
-            f"{path.name} is not in UTF-8, so it was read as {encoding}. Its classes are "
-            f"{classes}. If those look wrong, set --encoding (say, to cp1250, cp1251, gbk or "
-            "shift_jis), or save the table as CSV in UTF-8."
-        )
-    found.warnings += names.doubts(labels)
-    return found
+        paths, finder, match = table_columns.find_paths(content, roots)
+        files = table_paths.ByPath(finder, match)
+    return _Rows(table, content, paths, classes, labelled).read(files)
 
 
-class _RowReader:
-    """Sorts a table's lines into rows and rejections."""
+def read_unresolved(table: LabelTable, classes: Sequence[Any] = ()) -> Items:
+    """An item for each row, with all its further cells. No image's file is looked for."""
+    content = table_text.load(Path(table.path), table.encoding)
+    paths = table_columns.by_heading(content.readings)
+    if paths is None:
+        raise InputError(f"{table} has no column of image paths. Head that column `path`.")
+    files = table_paths.AsWritten(content.path.parent)
+    return _Rows(table, content, paths, classes, labelled=True, unresolved=True).read(files)
 
-    def __init__(self, path: Path, paths: Paths, columns: Columns, keep: Sequence[str]) -> None:
-        self._path, self._paths, self._columns = path, paths, columns
-        self._found = Labelled(paths.finder.root, notes=[columns.note] if columns.note else [])
-        self._rows: dict[Row, None] = {}
-        self._repeats: list[int] = []
-        self._searched: dict[str, str] = {}  # The cell of each file that only a search found.
-        self._contested: dict[str, str] = {}  # A second such cell.
-        self._has_labels = False
-        self._kept = {name: i for name in keep if (i := columns.headed(name)) is not None}
-        self._found.is_predicted = None not in (columns.headed("score"), columns.headed("distance"))
-        self._width = max(len(columns.header.cells), max(columns.labels) + 1, paths.column + 1)
-        # Rows then share one string for each class and split.
-        self._label = functools.cache(_clean_label)
+
+def is_our_heading(heading: str) -> bool:
+    return bool(_OURS.fullmatch(table_columns.plain(heading)))
+
+
+def _is_ours(headings: set[str]) -> bool:
+    """Whether `predict` or `suggest`, of any release, wrote a table with these headings."""
+    signs = ({"score", "distance"}, {"labelledby", "predicted"}, {"predicted", "sameas"})
+    signs += ({"labelledby", "score"}, {"labelledby", "digest"}, {"predicted", "score"})
+    return any(sign <= headings for sign in signs)
+
+
+class _Rows:
+    """Turns a table's lines into items."""
+
+    def __init__(
+        self,
+        table: LabelTable,
+        content: table_text.Content,
+        paths: Paths,
+        classes: Sequence[Any],
+        labelled: bool,
+        unresolved: bool = False,
+    ) -> None:
+        self._table, self._content, self._paths = table, content, paths
+        self._name, self._labelled, self._unresolved = content.path.name, labelled, unresolved
+        self._header = table_columns.find_header(paths, table.label_column)
+        self._headings = [table_columns.plain(cell) for cell in self._header.cells]
+        self._at = {heading: i for i, heading in reversed(list(enumerate(self._headings)))}
+        self._is_ours = _is_ours(set(self._headings))
+        self._boxes = BoxColumns.find(self._headings, paths.lines.sample())
+        self._columns = Columns([])
+        if labelled:
+            others = [*self._boxes.columns, *self._boxes.size] if self._boxes else []
+            self._columns = table_columns.find_columns(
+                content.path, paths, self._header, table.label_column, others
+            )
+        self._carried = self._carried_columns(unresolved)
+        self._clean = functools.cache(self._clean_label)  # Rows then share each class's string.
         self._split_of = functools.cache(names.split_of)
+        self._has_classes = bool(classes)
+        self._guesses = self._all_guesses()
+        self._spellings = self._find_spellings(classes)
+        self._classes = {*classes, NO_CLASS, None}
+        self._has_labels = False
+        self._odd_authors: set[str] = set()
 
-    def add(self, line: Line) -> None:
-        if table_text.swallows_lines(line):
-            raise InputError(f"{self._where(line)} opens a quote that it never closes.")
-        name, labels = line.cell(self._paths.column), self._labels(line)
-        self._has_labels |= bool(labels)
-        found, is_whole = self._paths.finder.find(name, self._paths.match)
-        if fault := (found and self._odd_tick(line)) or self._fault(name, found, labels):
-            self._found.rejected.append(Rejection(self._where(line), fault))
-            return
-        if self._columns.header.cells and any(line.cells[self._width :]):
+    def _cell(self, line: Line, heading: str) -> str:
+        return line.cell(self._at[heading]) if heading in self._at else ""
+
+    def _body(self) -> Iterator[Line]:
+        return table_columns.body(self._paths, self._header)
+
+    def _carried_columns(self, with_ours: bool) -> dict[str, int]:
+        """The user's own columns, which travel with the items."""
+        used = {self._paths.column, *self._columns.labels, self._at.get("group")}
+        return {
+            cell: i
+            for i, (cell, heading) in enumerate(
+                zip(self._header.cells, self._headings, strict=True)
+            )
+            if cell
+            and i not in used
+            and heading != "annotationid"  # It would make our table pass for Label Studio's.
+            and (with_ours or not (self._is_ours and _OURS.fullmatch(heading)))
+        }
+
+    def _all_guesses(self) -> set[str]:
+        if "predicted" not in self._at or not self._labelled:
+            return set()
+        return {self._clean(self._cell(line, "predicted")) for line in self._body()} - {""}
+
+    def _find_spellings(self, classes: Sequence[Any]) -> labels.Spellings:
+        word = None
+        if self._is_ours and "noclass" not in self._at:
+            word = labels.no_class_word(classes)
+        quoted = self._content.quoted(spreadsheet.MISSING)
+        if not classes:
+            marks = {word, labels.NO_CLASS_WORD, *(spreadsheet.MISSING - quoted)}
+            classes = sorted(self._guesses - marks)
+        return labels.Spellings(classes, word, quoted)
+
+    def _clean_label(self, cell: str) -> str:
+        if isinstance(self._paths.lines, table_text.Delimited):
+            cell = spreadsheet.from_text(cell)
+        return unicodedata.normalize("NFC", cell).replace("\xa0", " ")
+
+    def read(self, files: table_paths.Files) -> Items:
+        found, unsure = Items(), 0
+        with console.progress("Reading", None, "row", leave=False, delay=2) as bar:
+            for line in self._body():
+                bar.update()
+                if table_text.swallows_lines(line):
+                    raise InputError(f"{self._where(line)} opens a quote that it never closes.")
+                if self._is_unsure_box(line):
+                    unsure += 1
+                    continue
+                try:
+                    found.items.append(self._item(line, files))
+                except InputError:
+                    raise
+                except ValueError as error:
+                    found.rejected.append(Rejection(self._where(line), str(error)))
+        files.finish(found, self._name)
+        if unsure:
+            found.notes.append(unsure_note(unsure, self._table))
+        self._explain(found)
+        return found
+
+    def _where(self, line: Line) -> str:
+        return f"{self._name}, line {line.number}"
+
+    def _item(self, line: Line, files: table_paths.Files) -> Item:
+        """Raises a `ValueError` for a row that is to be left out."""
+        name, folder = self._paths.cell(line), self._cell(line, "root") if self._is_ours else ""
+        cells, author = self._label_cells(line)
+        self._has_labels |= any(cells)
+        label = self._spellings.label(cells[0]) if cells else None
+        author = None if label is None else author or self._labelled_by(line, label)
+        digest = digests.from_cell(self._cell(line, "digest"))
+        path = files.find(name, folder, digest, is_labelled=author is not None)
+        self._check(line, name, cells)
+        return Item(
+            path,
+            label,
+            author,
+            box=self._boxes.box(line, path) if self._boxes else None,
+            group=self._clean(self._cell(line, "group")) or None,
+            digest=digest if self._unresolved else None,
+            split=self._split(line),
+            taken_at=self._cell(line, "takenat") or None,
+            columns={heading: self._text(line.cell(i)) for heading, i in self._carried.items()},
+        )
+
+    def _text(self, cell: str) -> str:
+        return spreadsheet.from_text(cell) if self._is_ours else cell
+
+    def _check(self, line: Line, name: str, cells: Sequence[str]) -> None:
+        width = max(
+            len(self._header.cells), self._paths.column + 1, *(i + 1 for i in self._columns.labels)
+        )
+        if self._header.cells and any(line.cells[width:]):
             raise InputError(
                 f"{self._where(line)} has more cells than the header. Put quotes around a label "
                 "or path that contains the separator."
             )
-        if not is_whole and self._searched.setdefault(found[0], name) != name:
-            self._contested[found[0]] = name
-        row = Row(found[0], labels[0], self._split(line))
-        if row in self._rows:
-            self._repeats.append(line.number)
-        elif self._kept:
-            self._found.cells[row] = {
-                name: _clean_label(line.cell(i)) for name, i in self._kept.items()
-            }
-        self._rows[row] = None
+        for column in self._columns.labels if len(self._columns.labels) > 1 else ():
+            if table_columns.is_ticked(line.cell(column)) is None:
+                heading = self._header.cell(column)
+                raise ValueError(f"{line.cell(column)!r} under {heading!r} is neither 0 nor 1")
+        if len(cells) > 1 or (cells and cells[0].startswith(_SEVERAL_CHOICES)):
+            raise ValueError(f"{name!r} has several labels, and an image has one class")
 
-    def finish(self) -> Labelled:
-        found, name = self._found, self._path.name
-        if not self._has_labels:
-            heading = self._columns.header.cell(self._columns.labels[0])
-            raise InputError(f"The column {heading!r} of {self._path} is empty. Fill it in.")
-        found.rows = [row for row in self._rows if row.path not in self._contested]
-        for file, cell in self._contested.items():
-            reason = f"both {self._searched[file]!r} and {cell!r} could be {file!r}"
-            found.rejected.append(Rejection(name, reason))
-        for file, cell in list(self._searched.items())[:1]:
-            found.notes.append(f"Matching paths by their ends, as in {cell!r} for {file!r}.")
-        if self._repeats:
-            found.warnings.append(
-                f"Rows of {name} that repeat an earlier one count once ({len(self._repeats):,}): "
-                f"see {_lines(self._repeats)}."
+    def _label_cells(self, line: Line) -> tuple[list[str], str | None]:
+        """A row's labels, and who gave them if their column says so."""
+        columns = self._columns.labels
+        if len(columns) != 1:
+            ticked = (
+                self._header.cell(i) for i in columns if table_columns.is_ticked(line.cell(i))
             )
-        return found
+            return [self._clean(x) for x in ticked if not labels.UNLABELLED.fullmatch(x)], PERSON
+        cell = self._clean(line.cell(columns[0]))
+        if not self._is_ours or columns[0] == self._at.get("label", columns[0]):
+            return [cell], None
+        if _OUR_GUESSES.fullmatch(table_columns.plain(self._header.cell(columns[0]))):
+            return [cell], MODEL
+        if self._spellings.label(cell) is not None:
+            return [cell], PERSON  # A column that a person or Label Studio added to our table.
+        return [self._clean(self._cell(line, "label"))], None
 
-    def _where(self, line: Line) -> str:
-        return f"{self._path.name}, line {line.number}"
+    def _labelled_by(self, line: Line, label: Any) -> str:
+        said = self._cell(line, "labelledby")
+        guess = self._spellings.label(self._clean(self._cell(line, "predicted")))
+        if self._is_ours:
+            is_scored = bool(self._cell(line, "score") or self._cell(line, "distance"))
+        else:
+            is_scored = self._confidence(line) is not None
+        author = labels.labelled_by(
+            said,
+            is_changed=guess is not None and guess != label,
+            is_scored=is_scored,
+            is_predicted=guess == label,
+        )
+        if author == MODEL and said.casefold() not in (MODEL, ""):
+            self._odd_authors.add(said)
+        return author
 
-    def _labels(self, line: Line) -> list[str]:
-        header, columns = self._columns.header, self._columns.labels
-        if len(columns) == 1:
-            cell = line.cell(columns[0])
-            return [self._label(cell)] if cell else []
-        ticked = (header.cell(i) for i in columns if table_columns.is_ticked(line.cell(i)))
-        return [self._label(cell) for cell in ticked if cell.lower() != _UNLABELLED_HEADING]
+    def _confidence(self, line: Line) -> float | None:
+        """A detector's confidence in the row's box."""
+        if not self._boxes or self._is_ours:
+            return None
+        cell = next(filter(None, (self._cell(line, heading) for heading in _CONFIDENCES)), "")
+        try:
+            return float(cell.replace(",", "."))
+        except ValueError:
+            return None
 
-    def _odd_tick(self, line: Line) -> str | None:
-        if len(self._columns.labels) > 1:
-            for column in self._columns.labels:
-                if table_columns.is_ticked(line.cell(column)) is None:
-                    heading = self._columns.header.cell(column)
-                    return f"{line.cell(column)!r} under {heading!r} is neither 0 nor 1"
-        return None
-
-    def _fault(self, name: str, found: Sequence[str], labels: Sequence[str]) -> str | None:
-        if not found:
-            return f"there is no file {name!r}"
-        if len(found) > 1:
-            return f"{name!r} could be {found[0]!r} or {found[1]!r}; give its whole path"
-        if not labels:
-            return f"{name!r} {NO_LABEL}"
-        if len(labels) > 1 or labels[0].startswith(_SEVERAL_CHOICES):
-            return f"{name!r} has several labels, and an image has one class"
-        return None
+    def _is_unsure_box(self, line: Line) -> bool:
+        confidence = self._confidence(line)
+        return confidence is not None and confidence < self._table.min_confidence
 
     def _split(self, line: Line) -> str | None:
         if self._columns.split is None:
             return None
         cell = line.cell(self._columns.split)
-        if split := self._split_of(cell):
-            return split
-        raise InputError(f"{self._where(line)} has the split {cell!r}. Use train, val or test.")
+        split = self._split_of(cell)
+        if split is None and not self._is_ours:
+            raise InputError(f"{self._where(line)} has the split {cell!r}. Use train, val or test.")
+        return split
+
+    def _explain(self, found: Items) -> None:
+        name, columns = self._name, self._columns
+        if self._boxes and not self._is_ours:
+            headings = ", ".join(self._header.cell(i) for i in self._boxes.columns)
+            units = "pixels" if self._boxes.in_pixels else "fractions of the picture"
+            found.notes.append(f"Cutting out the boxes under {headings}, which are in {units}.")
+        if self._paths.folders:
+            joined = [self._header.cell(i) or f"column {i + 1}" for i in self._paths.parts]
+            found.notes.append(f"Joining the paths from {' and '.join(joined)}.")
+        if not self._table.encoding and not self._content.encoding.startswith("utf"):
+            found.warnings.append(
+                f"{name} is not in UTF-8, so it was read as {self._content.encoding}. If its "
+                "classes look wrong, set --encoding (say, to cp1250, cp1251, gbk or shift_jis), or "
+                "save the table as CSV in UTF-8."
+            )
+        if not self._labelled:
+            return
+        if not self._has_labels and not self._is_ours:
+            heading = self._header.cell(columns.labels[0])
+            raise InputError(f"The column {heading!r} of {self._table} is empty. Fill it in.")
+        found.notes += [columns.note] if columns.note else []
+        strange = {x for x in self._guesses if self._spellings.label(x) not in self._classes}
+        self._spellings.explain(found, name, strange - {UNKNOWN} if self._has_classes else set())
+        if self._odd_authors:
+            found.warnings.append(
+                f"Rows of {name} whose labelled_by is {console.some(sorted(self._odd_authors))} "
+                "count as the model's. To confirm a row, set it to person."
+            )
+        if "predicted" not in self._at and self._is_ours:
+            found.warnings.append(
+                f"{name} has no column `predicted`, so a corrected label cannot be told from a "
+                "guess. Write person under `labelled_by` in the rows that are yours."
+            )
 
 
-def _clean_label(cell: str) -> str:
-    return unicodedata.normalize("NFC", spreadsheet.from_text(cell)).replace("\xa0", " ")
-
-
-def _lines(numbers: Sequence[int]) -> str:
-    first = ", ".join(map(str, numbers[:5]))
+def unsure_note(count: int, table: LabelTable) -> str:
     return (
-        f"line {first}" if len(numbers) == 1 else f"lines {first}" + " and on" * (len(numbers) > 5)
+        f"Boxes with a confidence below {table.min_confidence} are left out ({count:,}). "
+        "--min_confidence sets that."
     )

@@ -2,9 +2,11 @@
 
 import collections
 import os
-from collections.abc import Set
+import re
+from collections.abc import Sequence, Set
 from pathlib import Path
-from typing import NamedTuple
+
+from scone_tf.system import console
 
 _LITTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin"}
 _LITTER |= {"icon\r", "__pycache__", "system volume information", "lost+found"}
@@ -13,13 +15,14 @@ _TOOL_FOLDERS = (
     ".git", ".svn", ".ipynb_checkpoints", ".trash", ".thumbnails", ".cache", ".idea", ".vscode",
     ".spotlight", ".fseventsd", ".appledouble", ".temporaryitems",
 )  # fmt: skip
-
-
-class Rejection(NamedTuple):
-    """A file or a table's row that is left out."""
-
-    origin: str
-    reason: str
+# The bins, earlier states and previews that file servers and photo managers keep.
+_PROGRAM_FOLDERS = re.compile(
+    r"[#@](recycle|recycle\.bin|snapshot|sharesnap|recently-snapshot|transcode|thumb|tmp)|@__thumb"
+    r"|@gmt-[\d.-]+|~snapshot|\$?recycle[rd]|\$recycle\.bin|network trash folder|temporary items"
+    r"|.*\.(lrdata|lrcat-data|cosessiondb)|captureone|ipod photo cache|__thumbs|_thumbs"
+)
+_LIBRARY_ENDINGS = (".photoslibrary", ".photolibrary", ".aplibrary", ".migratedphotolibrary")
+_LIBRARY_ORIGINALS = ("originals", "masters")
 
 
 def is_litter(name: str) -> bool:
@@ -28,18 +31,34 @@ def is_litter(name: str) -> bool:
     return name.startswith((".", "~$")) or name in _LITTER or name.endswith(_LITTER_ENDINGS)
 
 
+def is_program_folder(name: str, parent: str = "") -> bool:
+    """Whether a program keeps this folder for itself. In Apple's libraries, all but one are so."""
+    if parent.lower().endswith(_LIBRARY_ENDINGS):
+        return name.lower() not in _LIBRARY_ORIGINALS
+    return bool(_PROGRAM_FOLDERS.fullmatch(name.lower()))
+
+
+def notes_on(skipped: Sequence[Path]) -> list[str]:
+    """One line that names the programs' folders that were left out, if there are any."""
+    listed = console.some(sorted(map(str, skipped)), 10)
+    return [f"Bins, snapshots and previews are left out: {listed}."] if skipped else []
+
+
 def is_system_folder(name: str) -> bool:
     """Whether a name is known litter, and so cannot be a class that merely looks hidden."""
     return name.lower() in _LITTER or name.lower().startswith(_TOOL_FOLDERS)
 
 
-def list_files(folder: Path, barred: Set[str] = frozenset()) -> list[Path]:
-    """Everything below `folder` but litter, in sorted order.
+def list_files(
+    folder: Path, barred: Set[str] = frozenset(), skipped: list[Path] | None = None
+) -> list[Path]:
+    """Everything below `folder` but litter and programs' own folders, in sorted order.
 
     Links are followed, but each folder is listed once, by its real place if that is below `folder`.
 
     Args:
         barred: The real paths of folders that no link may lead into.
+        skipped: A list to which the programs' folders are added.
     """
     found: list[Path] = []
     seen: set[str] = set()
@@ -55,12 +74,17 @@ def list_files(folder: Path, barred: Set[str] = frozenset()) -> list[Path]:
         except OSError:
             found.append(path)  # Reading it fails in turn, which reports it with the other files.
             continue
+        is_library = path.name.lower().endswith(_LIBRARY_ENDINGS)
         for entry in entries:
             if is_litter(entry.name):
                 continue
-            if entry.is_dir(follow_symlinks=False):
+            is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+            if (is_folder or is_library) and is_program_folder(entry.name, path.name):
+                if skipped is not None and is_folder:
+                    skipped.append(path / entry.name)
+            elif entry.is_dir(follow_symlinks=False):
                 waiting.append((path / entry.name, os.path.join(real, entry.name)))
-            elif entry.is_symlink() and os.path.isdir(entry):
+            elif is_folder:
                 waiting.appendleft((path / entry.name, os.path.realpath(entry)))
             else:
                 found.append(path / entry.name)

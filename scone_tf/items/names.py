@@ -3,7 +3,7 @@
 import collections
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 
 from scone_tf.system import console
 
@@ -47,20 +47,21 @@ def one_spelling(names: Iterable[str], earlier: Iterable[str] = ()) -> dict[str,
     return chosen
 
 
-def doubts(labels: Sequence[str]) -> list[str]:
-    """Warnings about a table's labels that may not be the classes that were meant."""
+def doubts(labels: Sequence[str], among: Set[str]) -> list[str]:
+    """Warnings about those `among` the labels that may not be the classes that were meant."""
     warnings = []
     spellings = collections.defaultdict(list)
     for label in labels:
         key = re.sub(r"[\s_'’‘\-–—]|\.0*$", "", unicodedata.normalize("NFKC", label).casefold())
-        spellings[key].append(repr(label))
-    if alike := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
+        spellings[key.lstrip("0") if key.isdigit() else key].append(label)
+    groups = (group for group in spellings.values() if len(group) > 1 and among & set(group))
+    if alike := [" and ".join(map(repr, group)) for group in groups]:
         warnings.append(
             "Labels that differ only in case, spacing or punctuation become separate classes: "
             f"{console.some(alike)}."
         )
     known = set(labels)
-    if joined := [repr(label) for label in labels if _joins_labels(label, known)]:
+    if joined := [repr(label) for label in sorted(among) if _joins_labels(label, known)]:
         warnings.append(
             f"Some cells seem to hold several labels: {console.some(joined)}. An image has one "
             "class, so each such cell becomes a class of its own. If that is wrong, leave one "

@@ -5,17 +5,24 @@ import dataclasses
 import functools
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from scone_tf.core.errors import InputError
-from scone_tf.items import table_text
 from scone_tf.items.table_paths import Finder, Match
-from scone_tf.items.table_text import IMAGE_NAME, Line
+from scone_tf.items.table_text import IMAGE_NAME, Content, Line, Lines
 from scone_tf.system import console
 
-_LABEL_HEADINGS = ("label", "labels", "class", "classname", "category", "target", "species")
+_LABEL_HEADINGS: tuple[str, ...] = (
+    "label",
+    "labels",
+    "class",
+    "classname",
+    "category",
+    "target",
+    "species",
+)
 _TOOLS_LABEL_HEADINGS = ("choice",)  # Label Studio's.
 _LABEL_STUDIO_HEADINGS = ("annotationid", "annotator", "createdat", "updatedat", "id", "leadtime")
 _SPLIT_HEADINGS = ("split", "set", "subset", "partition")
@@ -26,36 +33,45 @@ _TICK_WORDS = dict.fromkeys(("true", "yes", "x"), True) | dict.fromkeys(("", "fa
 
 
 class Paths(NamedTuple):
-    """The way to read a table that finds the most files."""
+    """A way to divide a table into cells, and the columns that then hold the paths.
 
-    lines: Iterable[Line]
+    Attributes:
+        column: That of the files' names, or of their whole paths.
+        folders: The columns that come before it in a path.
+        exists: Whether a path names a file.
+    """
+
+    lines: Lines
     column: int
-    finder: Finder
-    match: Match
+    folders: tuple[int, ...] = ()
+    exists: Callable[[str], bool] = lambda _: False
+
+    @property
+    def parts(self) -> tuple[int, ...]:
+        return (*self.folders, self.column)
+
+    def cell(self, line: Line) -> str:
+        if not self.folders:
+            return line.cell(self.column)
+        return "/".join(filter(None, (line.cell(i).rstrip("/\\") for i in self.parts)))
 
     def names_an_image(self, line: Line) -> bool:
-        cell = line.cell(self.column)
-        return bool(IMAGE_NAME.search(cell) or self.finder.find(cell, self.match)[0])
+        cell = self.cell(line)
+        return bool(IMAGE_NAME.search(cell)) or self.exists(cell)
 
 
 @dataclasses.dataclass(frozen=True)
 class Columns:
-    """What a table's columns mean.
+    """Where a table has its labels and its splits.
 
     Attributes:
-        header: Empty if there is none.
         labels: One column of names, or a column of 0 and 1 for each class.
-        split: The column of splits, if there is one.
         note: How the labels were chosen, if their heading does not make that plain.
     """
 
-    header: Line
     labels: list[int]
-    split: int | None
+    split: int | None = None
     note: str | None = None
-
-    def headed(self, heading: str) -> int | None:
-        return _headed(self.header, (_plain(heading),))
 
 
 @functools.lru_cache(64)
@@ -67,50 +83,102 @@ def is_ticked(cell: str) -> bool | None:
         return _TICK_WORDS.get(cell.lower())
 
 
-def _plain(heading: str) -> str:
+def plain(heading: str) -> str:
+    """A heading without case and punctuation."""
     return re.sub(r"[\W_]", "", heading.casefold())
 
 
 def _headed(header: Line, headings: Sequence[str]) -> int | None:
-    return next((i for i, cell in enumerate(header.cells) if _plain(cell) in headings), None)
+    return next((i for i, cell in enumerate(header.cells) if plain(cell) in headings), None)
 
 
-def find_paths(path: Path, text: str, roots: Sequence[Path]) -> Paths:
+def _columns(readings: Iterable[Lines]) -> Iterator[tuple[Lines, list[Line], int]]:
+    """Each column of each reading, with a sample of the lines."""
+    for lines in readings:
+        sample = lines.sample()
+        width = max((len(line.cells) for line in sample), default=0)
+        yield from ((lines, sample, column) for column in range(min(width, _PATH_COLUMNS)))
+
+
+def by_heading(readings: Iterable[Lines]) -> Paths | None:
+    """The column headed `path`, or else the one with the most names of images. It opens no file."""
+    best, most = None, (False, 0, 0)
+    for lines, sample, column in _columns(readings):
+        headers = (line for line in sample if plain(line.cell(column)) == "path")
+        width = len(next(headers, Line(0, [])).cells)
+        named = sum(bool(IMAGE_NAME.search(line.cell(column))) for line in sample)
+        if (merit := (width > 1, named, width)) > most:
+            best, most = Paths(lines, column), merit
+    return best
+
+
+def find_paths(
+    content: Content, roots: Sequence[Path], loosest: Match = Match.NAME
+) -> tuple[Paths, Finder, Match]:
     """Tries each separator, column and root. Parts of paths count only if no whole path does."""
-    finders = [Finder(root, path.name, searches=root is roots[0]) for root in roots]
-    samples = [(lines, lines.sample()) for lines in table_text.readings(path, text)]
+    finders = [Finder(root, content.path.name, searches=root is roots[0]) for root in roots]
     columns = [
-        (lines, column, [line.cell(column) for line in sample])
-        for lines, sample in samples
-        for column in range(
-            min(max((len(line.cells) for line in sample), default=0), _PATH_COLUMNS)
-        )
+        (lines, sample, column, [line.cell(column) for line in sample])
+        for lines, sample, column in _columns(content.readings)
     ]
     # A column of row numbers must not pass for the names of 1.jpg and 2.jpg.
-    with_endings = [each for each in columns if any(map(IMAGE_NAME.search, each[2]))]
-    for candidates, match in itertools.product((with_endings, columns), Match):
+    with_endings = [each for each in columns if any(map(IMAGE_NAME.search, each[3]))]
+    matches = [match for match in Match if match <= loosest]
+    for candidates, match in itertools.product((with_endings, columns), matches):
         best, most = None, (0, False, False)
-        for finder in finders:
-            for lines, column, cells in candidates:
-                found = {file for cell in set(cells) for file in finder.find(cell, match)[0][:1]}
-                if with_endings and candidates is columns:
-                    found &= set(cells)
-                heading = _plain(cells[0])
-                merit = (len(found), bool(_PATH_HEADING.search(heading)), bool(heading))
-                if found and merit > most:
-                    best, most = Paths(lines, column, finder, match), merit
+        for finder, (lines, sample, column, cells) in itertools.product(finders, candidates):
+            found = {file for cell in set(cells) for file in finder.find(cell, match).files[:1]}
+            if with_endings and candidates is columns:
+                found &= set(cells)
+            heading = plain(cells[0])
+            merit = (len(found), bool(_PATH_HEADING.search(heading)), bool(heading))
+            if found and merit > most:
+                best, most = (Paths(lines, column), sample, finder), merit
         if best:
-            return best
-    named = (cell for _, _, cells in with_endings for cell in cells if IMAGE_NAME.search(cell))
+            paths, sample, finder = best
+            if folders := _folder_columns(paths, sample, finder, most[0]):
+                match = Match.WHOLE
+            exists = functools.partial(_exists, finder, match)
+            return paths._replace(folders=folders, exists=exists), finder, match
+    named = (cell for *_, cells in with_endings for cell in cells if IMAGE_NAME.search(cell))
     example = min(itertools.islice(named, 1), default=None)
-    missing = (
-        f" There is no {example[:200]!r}, nor a file of that name below it." if example else ""
-    )
+    missing = f" There is no {example[:200]!r} there." if example else ""
     raise InputError(
-        f"No column of {path} names files in {roots[0]}.{missing} Give each image's path and "
-        "label, separated by commas, semicolons or tabs. Put the table in the images' folder, "
+        f"No column of {content.path} names files in {roots[0]}.{missing} Give each image's path "
+        "and label, separated by commas, semicolons or tabs. Put the table in the images' folder, "
         "or give data_prep that folder as --data_root."
     )
+
+
+def _exists(finder: Finder, match: Match, cell: str) -> bool:
+    return bool(finder.find(cell, match).files)
+
+
+def _folder_columns(
+    paths: Paths, sample: list[Line], finder: Finder, alone: int
+) -> tuple[int, ...]:
+    """The one or two columns that hold the files' folders, if there are such.
+
+    Args:
+        alone: How many of the sample's files the names find without them.
+    """
+    width = min(max(len(line.cells) for line in sample), _PATH_COLUMNS)
+    others = [column for column in range(width) if column != paths.column]
+    cells = {column: {line.cell(column) for line in sample} - {"", "."} for column in others}
+    firsts = [column for column in others if any(map(finder.has_folder, cells[column]))]
+    choices: list[tuple[int, ...]] = [(first,) for first in firsts]
+    choices += [(first, second) for first in firsts for second in others if second != first]
+    best: tuple[int, ...] = ()
+    most = 0
+    for folders in choices:
+        joined = {paths._replace(folders=folders).cell(x) for x in sample if x.cell(folders[-1])}
+        count = sum(_exists(finder, Match.WHOLE, cell) for cell in joined)
+        # Files often lie in folders named after their first labels, which a table may correct.
+        is_label = any(plain(cell) in _LABEL_HEADINGS for i in folders for cell in cells[i])
+        is_needed = count > alone if is_label or width == 2 else 2 * count >= alone
+        if is_needed and count > most:
+            best, most = folders, count
+    return best
 
 
 def body(paths: Paths, header: Line) -> Iterator[Line]:
@@ -119,26 +187,41 @@ def body(paths: Paths, header: Line) -> Iterator[Line]:
     return (line for line in below if line.cells != header.cells)
 
 
-def find_columns(path: Path, paths: Paths, wanted: str | None) -> Columns:
-    header = _find_header(paths, wanted)
+def find_columns(
+    path: Path, paths: Paths, header: Line, wanted: str | None, of_boxes: Sequence[int]
+) -> Columns:
     split = _headed(header, _SPLIT_HEADINGS)
-    headings = {i: _plain(cell) for i, cell in enumerate(header.cells) if i != paths.column}
+    headings = {i: plain(cell) for i, cell in enumerate(header.cells) if i != paths.column}
+    is_label_studios = "annotationid" in headings.values()
+    preferred = [_LABEL_HEADINGS, _TOOLS_LABEL_HEADINGS]
+    if "labelledby" in headings.values():  # The user's own columns follow ours.
+        preferred.insert(0, ("label",))
+    if is_label_studios:  # Its export has the imported columns too, which `choice` corrects.
+        preferred.insert(0, _TOOLS_LABEL_HEADINGS)
     named: set[int] = set()
-    for accepted in [(_plain(wanted),)] if wanted else [_LABEL_HEADINGS, _TOOLS_LABEL_HEADINGS]:
+    for accepted in [(plain(wanted),)] if wanted else preferred:
         named = named or {i for i, heading in headings.items() if heading in accepted}
     if wanted and not named and re.fullmatch("[1-9][0-9]{0,3}", wanted):
         named = {int(wanted) - 1} - {paths.column}
     if len(named) == 1:
-        return Columns(header, list(named), None if split in named else split)
+        (column,) = named
+        note = None
+        if is_label_studios and not wanted and _headed(header, _LABEL_HEADINGS) is not None:
+            note = (
+                f"Taking the labels from the column {header.cell(column)!r}. If Label Studio put "
+                "your choices into another, name that with --label_column."
+            )
+        return Columns([column], None if split == column else split, note)
 
     filled, worded = _survey(paths, header)
-    filled -= {paths.column, split}
-    if "annotationid" in headings.values():
+    filled -= {paths.column, split, *of_boxes}
+    filled = filled - set(paths.folders) or filled
+    if is_label_studios:
         filled -= {i for i, heading in headings.items() if heading in _LABEL_STUDIO_HEADINGS}
     columns = sorted((named & filled or named) if named or wanted else filled)
     if len(columns) == 1:
         note = f"Taking the labels from the column {header.cell(columns[0])!r}."
-        return Columns(header, columns, split, note if header.cells and not named else None)
+        return Columns(columns, split, note if header.cells and not named else None)
     if not filled:
         raise InputError(f"{path} has paths but no labels. Add a column `label`.")
     if not header.cells:
@@ -148,24 +231,24 @@ def find_columns(path: Path, paths: Paths, wanted: str | None) -> Columns:
         )
     ticked = [i for i in columns if i not in worded and header.cell(i)]
     if not named and len(ticked) > 1 and _tick_one_each(paths, header, ticked):
-        return Columns(header, ticked, split, "Taking each column of 0 and 1 for a class.")
+        return Columns(ticked, split, "Taking each column of 0 and 1 for a class.")
     choices = console.some([repr(header.cell(i)) for i in sorted(filled)], 12)
     problem = f"has no single column {wanted!r}" if wanted else "has several possible label columns"
     raise InputError(f"{path} {problem}. Set --label_column to one of {choices}.")
 
 
-def _find_header(paths: Paths, wanted: str | None) -> Line:
+def find_header(paths: Paths, wanted: str | None) -> Line:
     """Titles may stand above the header, and units below it."""
     top = itertools.islice(paths.lines, _MAX_TITLE_LINES)
-    above = itertools.takewhile(lambda line: not paths.names_an_image(line), top)
+    above = list(itertools.takewhile(lambda line: not paths.names_an_image(line), top))
     wide = [line for line in above if sum(map(bool, line.cells)) > 1]
-    known = (*_LABEL_HEADINGS, *_TOOLS_LABEL_HEADINGS, _plain(wanted or "label"))
+    known = (*_LABEL_HEADINGS, *_TOOLS_LABEL_HEADINGS, plain(wanted or "label"))
     for line in wide:
         if _headed(line, known) is not None:
             return line
     # Rows whose files are missing look like a header too, if their names have no endings.
-    for line in reversed(wide):
-        if re.fullmatch(r"id|\D*(path|file|image)\D*", _plain(line.cell(paths.column))):
+    for line in reversed(wide or above):
+        if re.fullmatch(r"id|\D*(path|file|image)\D*", plain(line.cell(paths.column))):
             return line
     return wide[-1] if wide else Line(0, [])
 

@@ -1,19 +1,23 @@
-"""Turns a table's file into lines of cells: delimited text, JSON Lines, or a JSON list."""
+"""Turns a table's file into lines of cells: delimited text, JSON, or a workbook."""
 
 import csv
+import dataclasses
+import datetime
+import io
 import json
 import re
-from collections.abc import Iterable, Iterator
+import zipfile
+from collections.abc import Iterable, Iterator, Set
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from scone_tf.core.errors import InputError
-from scone_tf.images import file_kinds
 from scone_tf.system import files
 
 _DELIMITERS = ",;\t| "
 _SAMPLE_LINES = 300
 _MAX_KEYS = 1000
+_MAX_UNPACKED_BYTES = 2 << 30
 _PADDING = " \t\n\xa0\u3000\ufeff\u200b\x1a"
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 _IMAGE_ENDING = r"\.(?:jpe?g|jfif|png|gif|bmp|tiff?|webp|hei[cf]|avif|p[bgp]m|jp2)"
@@ -29,13 +33,34 @@ class Line(NamedTuple):
         return self.cells[column] if column < len(self.cells) else ""
 
 
-def decode(path: Path, encoding: str | None) -> tuple[str, str]:
-    """A file's text, with every line ending as a line feed, and the encoding that gave it."""
+@dataclasses.dataclass(frozen=True)
+class Content:
+    """A table's file, with the ways in which it may divide into cells, the likeliest first."""
+
+    path: Path
+    readings: "list[Lines]"
+    encoding: str = "utf-8"
+    text: str = ""
+
+    def quoted(self, words: Set[str]) -> set[str]:
+        """Those of the words that stand in quotes somewhere. A workbook has no such sign."""
+        return {word for word in words if f'"{word}"' in self.text}
+
+
+def load(path: Path, encoding: str | None) -> Content:
     data = files.read_bytes(path)
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1")):
-        if file_kinds.is_archive(path):
-            raise InputError(f"{path} is an archive. Unpack it, and name the folder.")
-        raise InputError(f"{path} is a workbook or a Parquet file. Save the sheet as CSV.")
+    if data.startswith(b"PK\x03\x04"):
+        return Content(path, list(_sheets(path, data)))
+    if data.startswith((b"\xd0\xcf\x11\xe0", b"PAR1")):
+        raise InputError(f"{path} is an old workbook or a Parquet file. Save it as .xlsx or CSV.")
+    text, encoding = _decode(path, data, encoding)
+    if _JSON_START.match(text):
+        return Content(path, [Records(path, text)], encoding, text)
+    return Content(path, [Delimited(path, text, each) for each in _DELIMITERS], encoding, text)
+
+
+def _decode(path: Path, data: bytes, encoding: str | None) -> tuple[str, str]:
+    """A file's text, with every line ending as a line feed, and the encoding that gave it."""
     if encoding:
         try:
             text = data.decode(encoding)
@@ -133,7 +158,7 @@ class Records:
                 record, end = decoder.raw_decode(text, start)
             except (ValueError, RecursionError) as error:
                 raise self._not_a_table(str(error)) from None
-            if not isinstance(record, dict) or {"images", "categories"} <= record.keys():
+            if not isinstance(record, dict):
                 raise self._not_a_table(f"line {number} does not describe one image")
             yield number, _from_label_studio(record) or record
 
@@ -152,7 +177,7 @@ def _from_label_studio(task: dict[str, Any]) -> dict[str, Any] | None:
         done = [each for each in task["annotations"] if not each.get("was_cancelled")]
         values = [result["value"] for each in done for result in each["result"]]
         choices = {choice for value in values for choice in value.get("choices", ())}
-        return task["data"] | {"choice": sorted(choices)}
+        return task["data"] | {"choice": sorted(choices), "annotation_id": ""}
     except (AttributeError, KeyError, TypeError):
         return None
 
@@ -167,11 +192,52 @@ def _as_cell(value: Any) -> str:
     return "" if value is None else str(value).strip(_PADDING)
 
 
-def readings(path: Path, text: str) -> list[Delimited | Records]:
-    """The ways in which the text may divide into cells, the likeliest first."""
-    if _JSON_START.match(text):
-        return [Records(path, text)]
-    return [Delimited(path, text, delimiter) for delimiter in _DELIMITERS]
+class Sheet:
+    """The lines of a workbook's sheet."""
+
+    def __init__(self, lines: list[Line]) -> None:
+        self.lines = lines
+
+    def __iter__(self) -> Iterator[Line]:
+        return iter(self.lines)
+
+    def sample(self) -> list[Line]:
+        step = len(self.lines) // _SAMPLE_LINES + 1
+        return self.lines[:_SAMPLE_LINES] + self.lines[_SAMPLE_LINES::step]
+
+
+Lines = Delimited | Records | Sheet
+
+
+def _sheets(path: Path, data: bytes) -> list[Sheet]:
+    """A workbook's sheets. One that has the header of the one before it continues that."""
+    import openpyxl  # Late, since most commands read no workbook.
+
+    sheets: list[Sheet] = []
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED_BYTES:
+                raise ValueError(f"it unpacks to more than {_MAX_UNPACKED_BYTES >> 30} GiB")
+        for sheet in openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True):
+            sheet.reset_dimensions()  # Some programs state a wrong size.
+            rows = (list(map(_as_text, row)) for row in sheet.iter_rows(values_only=True))
+            lines = [Line(number, cells) for number, cells in enumerate(rows, 1) if any(cells)]
+            if lines and sheets and lines[0] == sheets[-1].lines[0]:
+                last = sheets[-1].lines[-1].number
+                sheets[-1].lines += [Line(last + line.number, line.cells) for line in lines[1:]]
+            elif lines:
+                sheets.append(Sheet(lines))
+    except Exception as error:  # openpyxl raises many types on damaged input.
+        raise InputError(
+            f"{path} is no workbook that can be read ({error}). Save the sheet as CSV."
+        ) from None
+    return sheets
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, datetime.datetime):
+        return value.isoformat().removesuffix("T00:00:00")
+    return "" if value is None else str(value).strip(_PADDING)
 
 
 def swallows_lines(line: Line) -> bool:

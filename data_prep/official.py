@@ -1,3 +1,0 @@
-from scone_tf.data.official import difference
-
-__all__ = ["difference"]
