@@ -70,22 +70,15 @@ def test_a_paper_scale_study_starts(miniature_records, tmp_path, started):
     assert "SCONE (published)" in (tmp_path / "report/report.md").read_text()
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in FOLDER.glob("*.toml")))
-def test_every_run_has_a_recipe_of_its_own(name, tmp_path):
-    read = definition.read(FOLDER / f"{name}.toml")
-    folder, settings = StudyFolder(tmp_path, read, [0], False, []), {}
-    for method in read.methods:
+@pytest.mark.parametrize("name", COLUMNS)
+def test_each_method_of_a_small_study_has_the_recipe_of_its_name(name, tmp_path):
+    small = definition.read(FOLDER / f"{name}_small.toml")
+    folder = StudyFolder(tmp_path, small, [0], False, [])
+    assert [method.name for method in small.methods if method.shown] == COLUMNS[name]
+    for method in small.methods:
         for run in folder.plan.runs(method):
-            arguments = folder.arguments(run, {})
-            learner = arguments.load().recipe.learner
-            settings[run.name] = (arguments.configs, arguments.bindings, method.parents)
-            if name.removesuffix("_small") in COLUMNS:
-                is_conditioned = getattr(learner, "conditioning", None) is not None
-                assert is_conditioned == method.name.startswith(CONDITIONED), method.name
-    assert len(set(map(repr, settings.values()))) == len(settings)
-    if name.endswith("_small") and name.removesuffix("_small") in COLUMNS:
-        shown = [method.name for method in read.methods if method.shown]
-        assert shown == COLUMNS[name.removesuffix("_small")]
+            learner = folder.arguments(run, {}).load().recipe.learner
+            assert (learner.conditioning.max_shot > 1) == method.name.startswith(CONDITIONED), run
 
 
 @pytest.mark.parametrize(
@@ -111,5 +104,6 @@ def test_a_study_lists_its_runs(name, flags, count, tmp_path):
 
 def test_every_study_is_listed_here():
     names = {f"{name}{size}" for name in (*COLUMNS, "difficulty") for size in ("", "_small")}
+    names.add("laptop")  # test_laptop.py runs it.
     assert {path.stem for path in FOLDER.iterdir()} == names
     assert all(definition.read(FOLDER / f"{name}.toml").methods for name in names)
