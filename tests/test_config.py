@@ -1,3 +1,5 @@
+import gin
+import numpy as np
 import pytest
 
 from scone_tf import config
@@ -92,6 +94,7 @@ def test_a_misspelt_binding_names_its_file_and_line(tmp_path):
         ("Recipe.backbone=@ResNet", "parentheses"),
         ("ResNet.depth=34", "does not use"),
         ("trian/EpisodeConfig.way=3", "train/EpisodeConfig.way"),
+        ("film_penalty=1e999", "not a finite number"),
         ("max_shot=%max_shot", "refers to itself"),
     ],
 )
@@ -116,7 +119,7 @@ PARTS = config.config_folder() / "parts"
 def test_every_learner_takes_a_scheme_with_nothing_else_to_set(learner):
     files = ["scone_shots_small.gin", f"parts/learner/{learner}.gin", "parts/difficulty/easy.gin"]
     recipe = config.load(files).recipe
-    assert (recipe.finetuning.sampling.scheme, recipe.finetuning.per_update(3)) == ("easy", 6)
+    assert (recipe.finetuning.sampling.scheme, recipe.finetuning.per_update) == ("easy", 4)
     assert recipe.learner.conditioning.rows == (
         1 if learner.endswith(("cnaps", "norm", "pf")) else 40
     )
@@ -125,7 +128,7 @@ def test_every_learner_takes_a_scheme_with_nothing_else_to_set(learner):
 @pytest.mark.parametrize("name", RECIPES)
 def test_every_recipe_takes_a_scheme(name):
     stage = config.load([name, "parts/difficulty/uniform_by_shape.gin"]).recipe.finetuning
-    assert (stage.sampling.title, stage.per_update(1) >= 4) == ("uniform, by shape", True)
+    assert (stage.sampling.title, stage.per_update >= 4) == ("uniform, by shape", True)
 
 
 @pytest.mark.parametrize("learner", ["maml", "first_order_maml", "anil"])
@@ -163,3 +166,24 @@ def test_a_baseline_stays_itself_whatever_the_macros(method, rows, penalty, trai
         5 if method == "fixed_shot" else None,
         None,
     )
+
+
+def test_a_programs_own_gin_survives_even_with_a_name_of_ours():
+    expected = config.load(["gin/demo.gin"]).settings
+    with gin.config.interactive_mode():
+        mine = gin.external_configurable(lambda x=1: x, "Hardware", module="mine")
+    gin.parse_config("mine.Hardware.x = 5")
+    with gin.config_scope("train"):
+        assert config.load(["gin/demo.gin"]).settings == expected
+    assert mine() == 5
+
+
+def test_numpy_values_are_taken_as_plain_ones():
+    overrides = {"seed": np.int64(3), "train_sources": list(np.array(["a", "b"]))}
+    recipe = config.load(["gin/demo.gin"], overrides=overrides).recipe
+    assert (recipe.seed, recipe.train_sources) == (3, ("a", "b"))
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_no_recipe_penalises_rows_that_an_episode_does_not_use(name):
+    assert config.load([name]).recipe.learner.penalised_rows == "mixed"

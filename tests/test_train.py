@@ -8,17 +8,26 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
-from scone_tf import data, train
+from scone_tf import config, data, train
+from scone_tf.data import records
+from scone_tf.data.store import ClassStore
+from scone_tf.devices.replicas import Replicas
+from scone_tf.drawings.glyphs import write_glyphs
 from scone_tf.storage import model_store
 from scone_tf.storage.run_dir import RunDir
+from scone_tf.training import run
 from scone_tf.training.recipe import Finetuning
+from scone_tf.training.validation import Validation
 from tests import oracles
 from tests.miniatures import (
+    CHECKOUT,
     arrays,
     assert_refused,
     assert_same_run,
     call,
     call_train,
+    features,
+    make_episode,
     results,
     start,
     train_flags,
@@ -42,6 +51,8 @@ def test_results_say_what_produced_them(tiny_run):
     expected = {"source": "glyphs", "split": "test", "way": 5, "episodes": 10, "seed": 0}
     assert (expected | {"batch_norm": "frozen", "precision": "float32"}).items() <= last.items()
     assert last["smoothing"] in (0, 0.5)
+    computation = {"precision": "float32", "replicas": 1, "episodes_per_update": 1}
+    assert all(computation.items() <= row["training"].items() for row in rows)
     assert last["accuracy"] == pytest.approx(np.mean(last["episode_accuracies"]))
     assert f"{last['accuracy']:.2f} ± {last['ci95']:.2f}" in finished.out
     assert f"Chose step {last['step']}," in finished.err
@@ -68,6 +79,41 @@ def test_a_changed_configuration_is_refused_with_the_difference(glyph_records, c
     assert_refused(changed, "ShotConditioning.smoothing: 0.5 -> 0.25", "--run_dir")
     assert_refused(call_train(glyph_records, copied_run, "finetune_steps=10"), "20 -> 10")
     assert_refused(call_train(glyph_records, copied_run, flags=["--seed=1"]), "seed: 0 -> 1")
+
+
+@pytest.mark.parametrize("steps", [20, 30], ids=["finished", "unfinished"])
+def test_other_records_are_refused(glyph_records, copied_run, tmp_path, steps):
+    root = shutil.copytree(glyph_records, tmp_path / "records")
+    store = ClassStore(root / "glyphs")
+    records.write_class(store.path(3), [store.image(4, position) for position in range(16)], 3)
+    shutil.rmtree(root / "runes")
+    write_glyphs(root / "runes", (5, 5, 5), 2)
+    refused = call_train(root, copied_run, f"finetune_steps={steps}")
+    assert_refused(refused, "glyphs: its images differ", "runes: its classes, splits or counts")
+
+
+def test_a_run_ends_when_validation_stalls_and_its_model_keeps_to_trained_rows(
+    glyph_records, tiny_run, tmp_path, monkeypatch
+):
+    curve = {0: 50.0, 2: 70.0, 4: 60.0, 6: 40.0}
+    monkeypatch.setattr(Validation, "__call__", lambda _, step: {"glyphs": curve[step]})
+    bindings = [
+        "Finetuning.patience=2", "Finetuning.curve_smoothing=0", "validate_every=2", "max_shot=40",
+        "train_shots=(2, 3)", "test_shots=[1]", "Recipe.test_pretrained=False",
+    ]  # fmt: skip
+    overrides, seen = {"init_from": str(tiny_run[0])}, []
+    configured = config.load([str(CHECKOUT / "tests/tiny.gin")], bindings, overrides)
+    (row,) = run.run(configured, tmp_path, glyph_records, Replicas(), 0, lambda *x: seen.append(x))
+    assert (row["step"], RunDir(tmp_path).finetune.checkpoint_steps()[-1]) == (2, 6)
+    followed = {step: x["valid_mean/accuracy"] for _, step, x in seen if "valid/glyphs" in x}
+    assert (followed, {stage for stage, _, _ in seen}) == (curve, {"finetune"})
+
+    model, start = model_store.load(str(tmp_path)), model_store.load(str(tiny_run[0]), "pretrain")
+    assert (model.origin.shots, set(model.origin.readings)) == ((2, 3), {"glyphs", "runes"})
+    table, pretrained = (arrays(each)["conv2.norm/gamma"] for each in (model, start))
+    assert (table[20:] == pretrained).all() and (table[2] != pretrained).any()
+    images = make_episode().query_images
+    np.testing.assert_array_equal(*(features(model, images, (n, n)) for n in (3, 40)))
 
 
 def test_signals_and_kills_in_each_stage_change_nothing(glyph_records, tiny_run, tmp_path):

@@ -4,9 +4,11 @@ import shutil
 
 import pytest
 
+from data_prep import sources
 from scone_tf import train
 from scone_tf.drawings.glyphs import write_glyphs
 from scone_tf.system import files
+from scone_tf.training import first_steps
 from tests.miniatures import assert_refused, call, call_train
 
 
@@ -21,6 +23,7 @@ from tests.miniatures import assert_refused, call, call_train
         ("--gin_bindings=finetune/Augmentation.jitter=99", ["jitter"]),
         ("--gin_bindings=Pretraining.draws_per_batch=3", ["batch_size"]),
         ("--init_from=nowhere", ["nowhere does not exist"]),
+        ("--gin_config=gs://bucket/mine.gin", ["only local paths"]),
         ("--sed=1", ["sed", "--help"]),
         ("stray", ["Unexpected argument"]),
     ],
@@ -52,9 +55,17 @@ def test_a_source_without_the_split(glyph_records, tmp_path):
 def test_missing_records(tmp_path):
     assert_refused(call_train(tmp_path / "none", tmp_path / "run"), "does not exist")
     assert_refused(
-        call(train, "--gin_config=gin/scone_md.gin", f"--run_dir={tmp_path}"), "$RECORDS"
-    )
+        call(train, "--gin_config=gin/scone_md.gin", f"--run_dir={tmp_path}"),
+        "$RECORDS", "mscoco", "ILSVRC2012_img_train.tar", "fungi: put", "--download",
+        "gin/demo.gin", "laptop.toml",
+    )  # fmt: skip
     assert_refused(call(train), "--gin_config is required")
+
+
+def test_the_advice_knows_every_published_source():
+    published = set(sources.NAMES) - {"folder", "tfds"}
+    assert {*first_steps.DOWNLOADABLE, *first_steps.BY_HAND} == published
+    assert all(hasattr(sources.load(name), "downloads") for name in first_steps.DOWNLOADABLE)
 
 
 def test_unusable_run_folders(glyph_records, tmp_path):

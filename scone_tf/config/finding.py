@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from scone_tf.core.errors import InputError, suggestion
+from scone_tf.system import files
 
 
 def config_folder() -> Path:
@@ -13,7 +14,7 @@ def config_folder() -> Path:
 
 def find_config(name: str, beside: Path = Path(), kind: str = "gin file") -> Path:
     """Looks beside the including file, in the working folder, then among our own recipes."""
-    path, ours = Path(name).expanduser(), config_folder()
+    path, ours = files.user_path(name, f"the {kind}"), config_folder()
     for candidate in (beside / path, path, ours / path, ours / name.removeprefix("gin/")):
         if candidate.is_file():
             return candidate

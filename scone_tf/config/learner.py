@@ -23,8 +23,7 @@ def load_learner(
     final = last_of_each([*shared, *_bindings_of(model), *parsed, *given])
     # Our parts also hold settings for training, whose macros only a whole recipe defines.
     final = {name: b for name, b in final.items() if not (b.is_ours and _lacks_a_macro(b, final))}
-    chosen = f"Tested.learner = {final['Recipe.learner'].value!r}"
-    tested, _, operative = construct(Tested, final, chosen)
+    tested, _, operative = construct(Tested, final, learner=final["Recipe.learner"].value)
     operative["Recipe.learner"] = None
     for name in refuse_unused(final, operative, {binding.name for binding in parsed}):
         log.warning("`%s` has no effect on a test.", name)

@@ -1,10 +1,14 @@
 """Builds a `Recipe` from bindings, and refuses those that would silently do nothing."""
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import gin
+import numpy as np
 
 from scone_tf.config import code
 from scone_tf.config.finding import find_config
@@ -16,15 +20,16 @@ from scone_tf.data.augmentation import Augmentation
 from scone_tf.data.episode_config import EpisodeConfig
 from scone_tf.devices.hardware import Hardware
 from scone_tf.learners.episodic import EpisodicLearner
+from scone_tf.storage.run_dir import CODE_OF
 from scone_tf.training.difficulty import DifficultySampling
 from scone_tf.training.recipe import Finetuning, Pretraining, Recipe
-from scone_tf.training.resuming import CODE_OF
 from scone_tf.training.run import Configured
 
 SETTINGS = (
     Recipe, Pretraining, Finetuning, DifficultySampling, Preprocessing, Augmentation, EpisodeConfig,
     Hardware,
 )  # fmt: skip
+_MODULE = "scone_tf"  # In gin, so that a program's own configurables may have our names.
 _configurables: dict[type, Any] = {}
 _registered: dict[str, type] = {}
 
@@ -41,7 +46,7 @@ def _register() -> None:
     for cls in (*SETTINGS, Tested, *parts.REGISTRY.values()):
         if _registered.get(cls.__name__) is not cls:
             with gin.config.interactive_mode():  # A notebook may have defined the class again.
-                _configurables[cls] = gin.external_configurable(cls, module="scone_tf")
+                _configurables[cls] = gin.external_configurable(cls, module=_MODULE)
             _registered[cls.__name__] = cls
 
 
@@ -59,7 +64,45 @@ def _bind(binding: Binding, macros: set[str]) -> None:
         choices = macros if name[0] == "%" else classes
         if (bare := name[1:].removesuffix("()").rpartition("/")[2]) not in choices:
             raise InputError(f"{binding.place}: {name} is not defined.{suggestion(bare, choices)}")
-    gin.parse_config(f"{binding.name} = {binding.value!r}")
+    name = _qualified(binding.name) if "." in unscoped else binding.name
+    gin.parse_config(f"{name} = {_plain(binding.value, binding.place)!r}")
+
+
+def _qualified(name: str) -> str:
+    scope, slash, bare = name.rpartition("/")
+    return f"{scope}{slash}{_MODULE}.{bare}"
+
+
+def _plain(value: Any, place: str) -> Any:
+    """A value whose `repr` gin can parse, and whose references name our configurables."""
+    if isinstance(value, Reference) and value.text[0] == "@":
+        return Reference("@" + _qualified(value.text[1:]))
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, float) and not math.isfinite(value):
+        raise InputError(f"{place}: {value} is not a finite number.")
+    if isinstance(value, dict):
+        return {_plain(key, place): _plain(item, place) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(_plain(item, place) for item in value)
+    return value
+
+
+@contextlib.contextmanager
+def _empty_gin() -> Iterator[None]:
+    """Sets the calling program's own bindings aside. Gin has no public way to do that."""
+    state = gin.config
+    stores: list[Any] = [state._CONFIG, state._OPERATIVE_CONFIG, state._SINGLETONS, state._IMPORTS]
+    saved, was_locked = [store.copy() for store in stores], gin.config_is_locked()
+    gin.clear_config()
+    try:
+        with gin.config_scope(None):
+            yield
+    finally:
+        gin.clear_config()
+        for store, content in zip(stores, saved, strict=True):
+            store.update(content)
+        state._set_config_is_locked(was_locked)
 
 
 def refuse_unused(
@@ -103,13 +146,18 @@ def read_all(files: Sequence[str], bindings: Sequence[str]) -> tuple[list[Bindin
     )
 
 
-def construct(cls: type, final: Mapping[str, Binding], extra: str = "") -> tuple[Any, str, dict]:
-    """Returns the object, and the configuration that it has read, as text and by name."""
-    gin.clear_config()
+@_empty_gin()
+def construct(cls: type, final: Mapping[str, Binding], **arguments: Any) -> tuple[Any, str, dict]:
+    """Returns the object, and the configuration that it has read, as text and by name.
+
+    Args:
+        arguments: Values for `cls`, which may be references.
+    """
     _register()
     for binding in final.values():
         _bind(binding, {name for name in final if "." not in name})
-    gin.parse_config(extra)
+    for name, value in arguments.items():
+        gin.parse_config(f"{_MODULE}.{cls.__name__}.{name} = {_plain(value, name)!r}")
     try:
         built = _configurables[cls]()
     except InputError as error:
@@ -122,6 +170,8 @@ def construct(cls: type, final: Mapping[str, Binding], extra: str = "") -> tuple
             "such as gin/scone_small.gin, as the first --gin_config."
         ) from None
     text = gin.operative_config_str(max_line_length=100)
+    # Gin keeps the module in a name that the calling program has too.
+    text = re.sub(rf"\b{_MODULE}\.(?=({'|'.join(_registered)})\b)", "", text)
     return built, text, {b.name: b.value for b in read_text(text, "the configuration")}
 
 

@@ -46,7 +46,6 @@ class Origin:
     training: dict[str, Any] = dataclasses.field(default_factory=dict)
     readings: dict[str, Reading] = dataclasses.field(default_factory=dict)
     shots: tuple[int, int] | None = None
-    inverted: list[str] = dataclasses.field(default_factory=list)
 
     def __post_init__(self) -> None:
         classes = [name for names in self.trained_on.values() for name in names]
@@ -72,6 +71,10 @@ class Origin:
         return cls(**fields, readings=readings)
 
     @property
+    def inverted(self) -> list[str]:
+        return [name for name, reading in self.readings.items() if reading.invert]
+
+    @property
     def is_public(self) -> bool:
         """Whether the weights are other people's, and no episodes of ours have trained them."""
         return self.unknown_data and self.stage == "pretrain"
@@ -80,11 +83,10 @@ class Origin:
 def _upgrade(content: dict[str, Any]) -> dict[str, Any]:
     """Before `readings`, a file listed its inverted sources, and before that it only named them."""
     fields = dict(content)
-    inverted = fields.get("inverted", _INVERTED_SOURCES)
-    if not fields.get("readings"):
+    inverted = fields.pop("inverted", _INVERTED_SOURCES)
+    if "readings" not in fields:
         fields["readings"] = {
             source: dataclasses.asdict(Reading(invert=PAPER if source in inverted else None))
             for source in fields.get("trained_on", ())
         }
-    fields["inverted"] = [name for name in fields.get("trained_on", ()) if name in inverted]
     return fields

@@ -6,7 +6,6 @@ TensorFlow is imported by the first call, so that importing this module stays ch
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from scone_tf.core.episode import Batch, Episode
@@ -16,6 +15,7 @@ from scone_tf.data import sampling
 from scone_tf.data.augmentation import Augmentation
 from scone_tf.data.episode_config import EpisodeConfig
 from scone_tf.data.store import ClassStore, open_sources
+from scone_tf.system import files
 from scone_tf.system.console import log
 
 if TYPE_CHECKING:
@@ -177,7 +177,7 @@ def _open(records_root: Root, sources: Sources) -> list[ClassStore]:
     names = [sources] if isinstance(sources, str) else list(sources)
     if not names:
         raise InputError("`sources` is empty. Name at least one source.")
-    stores = open_sources(Path(records_root).expanduser(), names)
+    stores = open_sources(files.user_path(records_root, "`records_root`"), names)
     return [stores[name] for name in names]
 
 

@@ -25,14 +25,16 @@ class EpisodeConfig:
         max_support: The most support images, when `shot` is variable.
         max_support_per_class: The most that one class adds to the support budget.
         min_log_weight: With `max_log_weight`, the range that sets the classes' imbalance.
+        max_log_weight: A class's share of the support is weighted by e to a power in that range.
         min_images_per_class: Smaller classes are left out.
         ignore_hierarchy_probability: How often to draw classes as if there were no hierarchy.
-        max_log_weight: A class's share of the support is weighted by e to a power in that range.
     """
 
     way: int | None = None
     shot: int | tuple[int, int] | None = None
     queries: int | None = None
+    _: dataclasses.KW_ONLY
+    shot_power: float = 0.0
     min_way: int = 5
     max_way: int = 50
     max_queries: int = 10
@@ -42,7 +44,6 @@ class EpisodeConfig:
     max_log_weight: float = math.log(2)
     min_images_per_class: int = 0
     ignore_hierarchy_probability: float = 0.0
-    shot_power: float = 0.0
 
     def __post_init__(self) -> None:
         if self.way is not None:

@@ -52,7 +52,7 @@ class Reader:
     Args:
         preprocessing: How images are resized and cropped.
         cache_bytes: Memory for decoded images.
-        disk_bytes: Disk space for decoded photos, which all runs share. None is half of the free.
+        disk_bytes: Disk space for decoded photos, which all runs share. None is the default.
     """
 
     def __init__(

@@ -13,7 +13,7 @@ import platformdirs
 
 from scone_tf.core.errors import InputError, suggestion
 from scone_tf.core.origin import builtin_reading
-from scone_tf.core.reading import PAPER, Reading
+from scone_tf.core.reading import Reading
 from scone_tf.data import records
 from scone_tf.data.index import INDEX_FILE, Index, open_index, write_index
 from scone_tf.data.spec import FILE_PATTERN, SPEC_FILE, read_spec
@@ -22,15 +22,6 @@ from scone_tf.system import console, files
 CONVERSION_FILE = "conversion.json"
 MAX_CONVERSION_BYTES = 2 << 30  # It names every one of a user's images.
 _HASHED_BYTES = 1 << 16
-
-
-@contextlib.contextmanager
-def _opened(path: str | Path) -> Iterator[int]:
-    descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
 
 
 class ClassStore:
@@ -78,9 +69,6 @@ class ClassStore:
                 digest.update(size.to_bytes(8, "little") + file.read())
         return digest.hexdigest()[:16]
 
-    def holds_inverted_pixels(self) -> bool:
-        return self.reading.invert in (True, PAPER)
-
     def path(self, class_id: int) -> Path:
         return self.folder / FILE_PATTERN.format(class_id)
 
@@ -88,7 +76,10 @@ class ClassStore:
         """Reads serialised Examples. Neighbours of one class share an open file."""
         examples = []
         current = None
-        with _opened(self._index.path) as index, contextlib.ExitStack() as class_file:
+        with (
+            files.opened_for_seeking(self._index.path) as index,
+            contextlib.ExitStack() as class_file,
+        ):
             for class_id, position in zip(class_ids, positions, strict=True):
                 if not 0 <= position < self.spec.images_per_class[class_id]:
                     raise IndexError(f"Class {class_id} of {self.name} has no record {position}.")
@@ -97,7 +88,10 @@ class ClassStore:
                     if class_id != current:
                         class_file.close()
                         name = f"{self.folder}/{FILE_PATTERN.format(class_id)}"
-                        descriptor, current = class_file.enter_context(_opened(name)), class_id
+                        descriptor, current = (
+                            class_file.enter_context(files.opened_for_seeking(name)),
+                            class_id,
+                        )
                     examples.append(records.read_example(descriptor, start, stop))
                 except (ValueError, OSError) as error:
                     raise records.damaged(self.path(class_id), position, start, error) from None
@@ -112,7 +106,7 @@ class ClassStore:
             raise self.damaged(class_id, position, error) from None
 
     def damaged(self, class_id: int, position: int, cause: object) -> InputError:
-        with _opened(self._index.path) as index:
+        with files.opened_for_seeking(self._index.path) as index:
             start, _ = self._index.bounds(index, class_id, position)
         return records.damaged(self.path(class_id), position, start, cause)
 

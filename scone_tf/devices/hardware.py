@@ -1,12 +1,7 @@
 """Fits precision, chunks and memory to the machine."""
 
-import contextlib
 import dataclasses
 import platform
-import re
-from pathlib import Path
-
-import tensorflow as tf
 
 from scone_tf.backbones.embedding import DTYPES, Embedder, Execution
 from scone_tf.core.errors import check_choice, check_integer, check_number
@@ -31,44 +26,25 @@ def planned_bytes(embedder: Embedder, precision: str, own_moments: bool) -> floa
     return embedder.activations_per_image * DTYPES[precision].size * overhead
 
 
-def _cpu_info(field: str) -> str:
-    with contextlib.suppress(OSError):
-        if match := re.search(rf"^{field}\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.M):
-            return match[1]
-    return ""
-
-
-def _gpu_details() -> list[dict]:
-    gpus = tf.config.get_visible_devices("GPU")
-    return [tf.config.experimental.get_device_details(gpu) for gpu in gpus]
-
-
-def fastest_precision(gpu_capabilities: list[tuple[int, int]], cpu_flags: set[str]) -> str:
-    """16 bits only where the hardware has them: emulated, they are several times slower."""
-    if gpu_capabilities:
-        oldest = min(gpu_capabilities)
-        if oldest >= (8, 0):
-            return "mixed_bfloat16"
-        return "mixed_float16" if oldest >= (7, 0) else "float32"
-    return "mixed_bfloat16" if cpu_flags & {"avx512_bf16", "amx_bf16"} else "float32"
-
-
 def _device_memory(replicas: Replicas) -> float:
     if replicas.on_gpu:
-        from tensorflow.python.client import device_lib  # No public call gives a GPU's size.
+        # No public call gives a GPU's size. Without the context's configuration, this one would
+        # also claim the GPUs that `set_visible_devices` has hidden.
+        from tensorflow.python.client import device_lib
+        from tensorflow.python.eager import context
 
-        return min(
-            d.memory_limit for d in device_lib.list_local_devices() if d.device_type == "GPU"
-        )
+        devices = device_lib.list_local_devices(context.context().config)
+        return min(device.memory_limit for device in devices if device.device_type == "GPU")
     return runtime.memory_bytes() / len(replicas.devices)
 
 
 def describe(replicas: Replicas) -> str:
     if replicas.on_gpu:
-        names = sorted({details.get("device_name", "GPU") for details in _gpu_details()})
+        names = sorted({details.get("device_name", "GPU") for details in runtime.gpu_details()})
         device = f"GPU ({', '.join(names)})"
     else:
-        device = f"CPU ({_cpu_info('model name') or platform.machine()}, {runtime.cores()} cores)"
+        name = runtime.cpu_info("model name") or platform.machine()
+        device = f"CPU ({name}, {runtime.cores()} cores)"
     replicated = f", {replicas.count} replicas" if replicas.count > 1 else ""
     return device + replicated + (f" on {replicas.workers} workers" if replicas.workers > 1 else "")
 
@@ -81,17 +57,18 @@ class Hardware:
         precision: 'auto', 'float32', 'mixed_bfloat16' or 'mixed_float16'.
         memory_gib: For activations, on each device; by default half of its memory.
         chunk_size: Images per pass; by default what suits the device and `memory_gib`.
-        image_cache_gib: Memory for decoded images that are not on disk. None is an eighth of the
-            host's, which is what the recipes ask for.
-        disk_cache_gib: Disk space for decoded photos; by default half of what is free.
         xla: Compile the step; by default on a GPU only, since it slows a CPU down.
+        image_cache_gib: Memory for decoded images that are not on disk. The default is an eighth of
+            the host's.
+        disk_cache_gib: Disk space for decoded photos; by default 20 GiB.
     """
 
     precision: str = "auto"
+    _: dataclasses.KW_ONLY
     memory_gib: float | None = None
     chunk_size: int | None = None
-    image_cache_gib: float | None = 1.0
     xla: bool | None = None
+    image_cache_gib: float | None = None
     disk_cache_gib: float | None = None
 
     def __post_init__(self) -> None:
@@ -114,12 +91,7 @@ class Hardware:
         )
 
     def resolved_precision(self, replicas: Replicas) -> str:
-        if self.precision != "auto":
-            return self.precision
-        gpus = _gpu_details() if replicas.on_gpu else []
-        capabilities = [tuple(gpu.get("compute_capability", (0, 0))) for gpu in gpus]
-        flags = set(_cpu_info("flags").split()) if runtime.uses_onednn() else set()
-        return fastest_precision(capabilities, flags)
+        return replicas.precisions[0] if self.precision == "auto" else self.precision
 
     def execution(
         self, embedder: Embedder, replicas: Replicas, most_images: int = 0, together: int = 0

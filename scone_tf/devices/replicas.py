@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import functools
 import json
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +14,60 @@ import numpy as np
 import tensorflow as tf
 
 from scone_tf.core.errors import InputError, WorkerLost
+from scone_tf.system import runtime
+from scone_tf.system.console import log
+
+_PRECISIONS = ("mixed_bfloat16", "mixed_float16", "float32")  # The fastest first.
+# A GPU that is short of memory may also fail with one of these, as an internal error.
+_SHORT_OF_MEMORY = ("Autotuning failed for HLO", "Dst tensor is not initialized")
+
+
+def is_out_of_memory(error: tf.errors.OpError) -> bool:
+    is_hinted = any(text in error.message for text in _SHORT_OF_MEMORY)
+    return is_hinted or isinstance(error, tf.errors.ResourceExhaustedError)
+
+
+def native_precisions(gpu_capabilities: Sequence[tuple[int, int]]) -> list[str]:
+    """What these GPUs, or without any the CPU, compute in at full speed. The fastest is first."""
+    if not gpu_capabilities:
+        return ["mixed_bfloat16", "float32"] if runtime.has_bfloat16() else ["float32"]
+    needs = zip(_PRECISIONS, [(8, 0), (7, 0), (0, 0)], strict=True)
+    return [name for name, capability in needs if min(gpu_capabilities) >= capability]
+
+
+def _slurm_cluster() -> Any:
+    """The tasks of this Slurm step as a cluster resolver, or None if there are not several."""
+    tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
+    if tasks == 1 or os.environ.get("TF_CONFIG"):
+        return None
+    resolvers = tf.distribute.cluster_resolver
+    # By the job's number, so that two jobs on one node seldom meet.
+    port = 20000 + int(os.environ["SLURM_JOB_ID"]) % 600 * 16
+    # Slurm has already dealt out the GPUs. These counts only keep the resolver from looking.
+    slurm = resolvers.SlurmClusterResolver(
+        port_base=port, gpus_per_node=tasks, gpus_per_task=1, auto_set_gpu=False
+    )
+    cluster = slurm.cluster_spec()
+    # The resolver's own rank is wrong where it sorts nodes unlike Slurm, as for node[9-10].
+    own = f"{os.environ['SLURMD_NODENAME']}:{port + int(os.environ['SLURM_LOCALID'])}"
+    log.warning(
+        "Joining the %d tasks of this Slurm step as %s. Workers listen without authentication. "
+        "To run each task alone, set TF_CONFIG={}.", tasks, own,
+    )  # fmt: skip
+    return resolvers.SimpleClusterResolver(
+        cluster,
+        task_type="worker",
+        task_id=cluster.job_tasks("worker").index(own),
+        num_accelerators={"GPU": len(tf.config.get_visible_devices("GPU"))},
+        rpc_layer="grpc",
+    )
+
+
+def _communication() -> tf.distribute.experimental.CommunicationOptions:
+    """Between machines, TensorFlow uses NCCL only if it is asked to."""
+    kinds = tf.distribute.experimental.CommunicationImplementation
+    kind = kinds.NCCL if tf.config.get_visible_devices("GPU") else kinds.AUTO
+    return tf.distribute.experimental.CommunicationOptions(implementation=kind)
 
 
 def _cluster_size() -> int:
@@ -29,7 +84,7 @@ def _cluster_size() -> int:
 
 
 class Replicas:
-    """One replica per local GPU (or logical CPU), on every worker that `TF_CONFIG` names.
+    """One replica per local GPU (or logical CPU), on every worker that `TF_CONFIG` or Slurm names.
 
     Create it before any other TensorFlow work, since it configures the runtime.
     """
@@ -38,9 +93,13 @@ class Replicas:
         for gpu in tf.config.list_physical_devices("GPU"):
             with contextlib.suppress(RuntimeError, ValueError):  # The caller has configured it.
                 tf.config.experimental.set_memory_growth(gpu, True)
-        self.workers = 1 if devices else max(_cluster_size(), 1)
+        slurm = None if devices else _slurm_cluster()
+        if slurm:
+            self.workers = slurm.cluster_spec().num_tasks("worker")
+        else:
+            self.workers = 1 if devices else max(_cluster_size(), 1)
         if self.workers > 1:
-            self.strategy = tf.distribute.MultiWorkerMirroredStrategy()
+            self.strategy = tf.distribute.MultiWorkerMirroredStrategy(slurm, _communication())
             self.devices = list(self.strategy.extended.worker_devices)
             self.worker = self.strategy.extended._id_in_cluster
         else:
@@ -53,6 +112,20 @@ class Replicas:
         self.is_chief = self.worker == 0
         self.on_gpu = "GPU" in self.devices[0]
 
+    @functools.cached_property
+    def precisions(self) -> list[str]:
+        """The `native_precisions` that all workers have. At first use, each waits for the others.
+
+        They must agree, since gradients are summed while they still carry float16's loss scale.
+        """
+        own = native_precisions(runtime.gpu_capabilities() if self.on_gpu else [])
+        votes = self.sum_over_workers([name in own for name in _PRECISIONS])
+        return [name for name, n in zip(_PRECISIONS, votes, strict=True) if n == self.workers]
+
+    def passes(self, count: int) -> int:
+        """How many turns the replicas need for `count` episodes or batches."""
+        return math.ceil(count / self.count)
+
     def scope(self) -> contextlib.AbstractContextManager[Any]:
         """Variables must be created in here."""
         return self.strategy.scope() if self.count > 1 else contextlib.nullcontext()
@@ -64,12 +137,13 @@ class Replicas:
         lost = (errors.UnavailableError, errors.AbortedError, errors.DeadlineExceededError)
         try:
             yield
-        except errors.ResourceExhaustedError:
-            raise InputError(
-                "The device ran out of memory. Lower `Hardware.memory_gib`, `Pretraining."
-                "batch_size` or `image_size`, or stop other programs on it. Saved work is intact."
-            ) from None
         except errors.OpError as error:
+            if is_out_of_memory(error):
+                raise InputError(
+                    f"The device seems to have run out of memory ({error.message[:80].strip()}). "
+                    "Lower `Hardware.memory_gib`, `Pretraining.batch_size` or `image_size`, or "
+                    "stop other programs on it. Saved work is intact."
+                ) from None
             told = "Collective ops is aborted" in error.message
             if self.workers == 1 or not (told or isinstance(error, lost)):
                 raise
@@ -78,18 +152,37 @@ class Replicas:
                 "with the same command, and the job continues from its last checkpoint."
             ) from None
 
-    def feed(self, make: Callable[[tf.data.Dataset], tf.data.Dataset], first: int) -> Any:
-        """A dataset of per-replica elements: replica r's n-th has number first + n * count + r.
+    def feed(
+        self,
+        make: Callable[[tf.data.Dataset], tf.data.Dataset],
+        first: int,
+        per_update: int | None = None,
+    ) -> Any:
+        """A dataset of per-replica elements, which deals out the numbers from `first` on in turn.
 
         Args:
             make: Maps a dataset of numbers to one element per number.
+            per_update: Every so many numbers, the dealing starts again at the first replica. Those
+                that are left over get a filler, which costs no reading. By default, one each.
         """
-        local = len(self.devices)
+        per_update, local = per_update or self.count, len(self.devices)
+        turns = np.arange(self.passes(per_update))[:, None]
+        places = (turns * self.count + self.worker * local + np.arange(local)).ravel()
+        own = places[places < per_update].astype(np.int64)
+
+        def number(position: tf.Tensor) -> tf.Tensor:
+            update, index = position // len(own), position % len(own)
+            return first + update * per_update + tf.gather(own, index)
 
         def for_worker(_: Any = None) -> tf.data.Dataset:
-            start = first + self.worker * local
-            positions = tf.data.Dataset.range(2**62)
-            return make(positions.map(lambda i: start + i // local * self.count + i % local))
+            if len(own) == len(places):
+                return make(tf.data.Dataset.range(2**62).map(number))
+            fillers = make(tf.data.Dataset.range(1)).cache().repeat()
+            if not len(own):
+                return fillers
+            real = make(tf.data.Dataset.range(2**62).map(number))
+            is_filler = tf.data.Dataset.from_tensor_slices(np.int64(places >= per_update))
+            return tf.data.Dataset.choose_from_datasets([real, fillers], is_filler.repeat())
 
         if self.count > 1:
             return self.strategy.distribute_datasets_from_function(for_worker)

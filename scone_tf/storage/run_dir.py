@@ -14,14 +14,31 @@ from scone_tf.core.errors import InputError
 from scone_tf.system import files, tensor_file
 from scone_tf.system.console import log
 
-FORMAT = 1
+FORMAT = 2
 MODEL_FORMAT = 1
 CHECKPOINT_FORMAT = 1
 VALIDATION_FORMAT = 1
 STAGES = ("pretrain", "finetune")
 STUDY_RUNS, STUDY_RESULTS = "runs", "results"  # In a study's folder.
+CODE_OF = "the code of "  # With a class name, the setting that holds its fingerprint.
 _MODEL = "model.safetensors"
 _MANIFEST = "run.json"
+# The settings that a manifest of format 1 may lack, with the values that such a run worked by.
+_STAGE_SETTINGS_OF_FORMAT_1 = {
+    "optimizer": "None",
+    "optimizer_options": "None",
+    "clip_norm": "None",
+    "schedule": "'steps'",
+    "warmup_steps": "0",
+    "cosine_steps": "None",
+    "curve_episodes": "None",
+}
+_SETTINGS_OF_FORMAT_1 = {
+    **{f"Pretraining.{name}": value for name, value in _STAGE_SETTINGS_OF_FORMAT_1.items()},
+    **{f"Finetuning.{name}": value for name, value in _STAGE_SETTINGS_OF_FORMAT_1.items()},
+    "Pretraining.shards": "1",
+    "Finetuning.patience": "None",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,6 +87,21 @@ class StageDir:
         return self.path / "validation" / f"{step:08}.safetensors"
 
 
+@dataclasses.dataclass(frozen=True)
+class Computation:
+    """How a run's updates are computed. Only `replicas` may change when it resumes.
+
+    Attributes:
+        precision: Never 'auto'.
+        replicas: How many devices share the work, which changes only its rounding.
+    """
+
+    precision: str
+    replicas: int
+    episodes_per_update: int
+    pretraining_shards: int
+
+
 @dataclasses.dataclass
 class Manifest:
     """What a run was started with, and how far it is.
@@ -79,12 +111,29 @@ class Manifest:
         steps: Stage -> planned steps.
         sources: Source -> the fingerprint of its spec.
         finished: Whether `results.json` belongs to these settings.
+        pixels: Source -> its `pixels_id`. Format 1 had none.
+        computation: None for a run that began in format 1 and has not been resumed since.
     """
 
     settings: dict[str, str]
     steps: dict[str, int]
     sources: dict[str, str] = dataclasses.field(default_factory=dict)
     finished: bool = False
+    pixels: dict[str, str] = dataclasses.field(default_factory=dict)
+    computation: Computation | None = None
+
+
+def upgrade(content: dict[str, Any]) -> dict[str, Any]:
+    """Brings the content of an earlier `run.json` to the present format."""
+    if content["format"] == FORMAT:
+        return content
+    # Format 1 took fingerprints of code in another way, so they cannot be compared.
+    settings = {name: x for name, x in content["settings"].items() if not name.startswith(CODE_OF)}
+    return content | {
+        "settings": _SETTINGS_OF_FORMAT_1 | settings,
+        "pixels": {},
+        "computation": None,
+    }
 
 
 class RunDir:
@@ -108,6 +157,10 @@ class RunDir:
             files.remove_unfinished(self.path)
             yield
 
+    def marker(self, token: int) -> Path:
+        """A short-lived file, by which workers find out whether they share this folder."""
+        return self.path / f".shared-{token:x}"
+
     def read_manifest(self) -> Manifest | None:
         path = self.path / _MANIFEST
         if not path.exists():
@@ -120,9 +173,14 @@ class RunDir:
             return None
         content = files.read_versioned(path, FORMAT)
         with files.fields_of(path):
-            steps = {stage: int(content["steps"][stage]) for stage in STAGES}
+            content = upgrade(content)
             return Manifest(
-                dict(content["settings"]), steps, dict(content["sources"]), content["finished"]
+                settings=dict(content["settings"]),
+                steps={stage: int(content["steps"][stage]) for stage in STAGES},
+                sources=dict(content["sources"]),
+                finished=content["finished"],
+                pixels=dict(content["pixels"]),
+                computation=content["computation"] and Computation(**content["computation"]),
             )
 
     def has_finished(self, stored: Manifest, wanted: Manifest) -> bool:

@@ -10,7 +10,6 @@ import os
 import platform
 import re
 import sys
-import tempfile
 from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
@@ -85,17 +84,23 @@ def _import_tensorflow() -> None:
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
         importlib.import_module("tensorflow")
         return
-    # The first messages come from C++ before it reads the log level.
+    with without_native_logs():  # The first messages come from C++ before it reads the log level.
+        importlib.import_module("tensorflow")
+    logging.getLogger("tensorflow").setLevel(logging.ERROR)
+
+
+@contextlib.contextmanager
+def without_native_logs() -> Iterator[None]:
+    """Discards all that the process writes to its standard error, C++ libraries included."""
     sys.stderr.flush()
     standard_error = os.dup(2)
-    with tempfile.TemporaryFile() as noise:
-        os.dup2(noise.fileno(), 2)
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
         try:
-            importlib.import_module("tensorflow")
+            yield
         finally:
             os.dup2(standard_error, 2)
             os.close(standard_error)
-    logging.getLogger("tensorflow").setLevel(logging.ERROR)
 
 
 @contextlib.contextmanager

@@ -53,8 +53,9 @@ class DifficultySampling:
 
     @property
     def title(self) -> str:
-        offline, by_shape = ", offline" * bool(self.frozen_model), ", by shape" * self.by_shape
-        return self.scheme + offline + by_shape
+        if self.frozen_model:
+            return f"{self.scheme}, offline"
+        return f"{self.scheme}, by shape" if self.by_shape else self.scheme
 
 
 class Weighting:

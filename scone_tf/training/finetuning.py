@@ -1,6 +1,7 @@
 """The second stage: trains the recipe's learner, and makes the choices on validation."""
 
 import dataclasses
+import functools
 from typing import Any
 
 from scone_tf.backbones.embedding import PLAIN, Execution
@@ -9,6 +10,7 @@ from scone_tf.core.episode import Episode
 from scone_tf.core.errors import InputError
 from scone_tf.data import pipeline
 from scone_tf.data.examples import iterate
+from scone_tf.layers.conditioning import set_trained_shots
 from scone_tf.learners import transfer
 from scone_tf.learners.episodic import EpisodicLearner
 from scone_tf.learners.metric import baseline
@@ -19,6 +21,7 @@ from scone_tf.training import choices
 from scone_tf.training.difficulty import Weighting
 from scone_tf.training.memory import fit_to_memory, log_memory
 from scone_tf.training.monitor import film_drift
+from scone_tf.training.selection import has_stalled
 from scone_tf.training.stages import Stages
 from scone_tf.training.step import Step
 from scone_tf.training.validation import Validation
@@ -52,9 +55,7 @@ def finetune(
     stages: Stages, start: EpisodicLearner, judge: EpisodicLearner | None
 ) -> EpisodicLearner:
     recipe, data = stages.recipe, stages.data
-    learner = recipe.learner.for_sources(data.class_counts())
-    with stages.replicas.scope():
-        transfer.transfer(start, learner, seed=recipe.seed)
+    learner = new_learner(stages, start)
     execution = plan_memory(stages, learner)
     if recipe.finetuning.steps and not learner.batch_size:
         log_memory(execution, data.largest_episode())
@@ -82,8 +83,31 @@ def finetune(
     training["tracking"] = validation.tracking(curve)
     stages.record_training(learner, "finetune", step)
     fits = learner.origin.running_statistics and learner.statistics.needs_running
+    training = learner.origin.training | training
     learner.origin = dataclasses.replace(learner.origin, running_statistics=fits, training=training)
     return learner
+
+
+def new_learner(stages: Stages, start: EpisodicLearner) -> EpisodicLearner:
+    """The recipe's learner on a copy of the weights of `start`, told its training shots."""
+    recipe = stages.recipe
+    learner = recipe.learner.for_sources(stages.data.class_counts())
+    with stages.replicas.scope():
+        transfer.transfer(start, learner, seed=recipe.seed)
+    if recipe.finetuning.steps and not learner.batch_size:
+        shots = _shots_after(start, stages.data.training_shots)
+        set_trained_shots(learner, shots)
+        learner.origin = dataclasses.replace(learner.origin, shots=shots)
+    return learner
+
+
+def _shots_after(start: EpisodicLearner, shots: tuple[int, int]) -> tuple[int, int] | None:
+    """Rows that `start` has trained stay in use. If it does not say which, all do."""
+    if start.conditioning.rows == 1:
+        return shots
+    if start.origin.shots is None:
+        return None
+    return min(start.origin.shots[0], shots[0]), max(start.origin.shots[1], shots[1])
 
 
 def without_training(stages: Stages, start: EpisodicLearner) -> EpisodicLearner:
@@ -119,7 +143,7 @@ def _train(
 ) -> tuple[int, dict[int, float]]:
     """Leaves the chosen checkpoint in `learner`, and returns its step and the validation curve."""
     stage, replicas = stages.recipe.finetuning, stages.replicas
-    data, per_update = stages.data.finetuning_data(stages.reader), stage.per_update(replicas.count)
+    data, per_update = stages.data.finetuning_data(stages.reader), stage.per_update
     first = data(pipeline.counter(0, _CALIBRATION_EPISODES))
     weighting, drift = None, film_drift(learner.backbone)
     if sampling := stage.sampling:
@@ -148,6 +172,9 @@ def _train(
         per_update=per_update,
         validate_at_start=True,
         begin=begin,
+        has_stalled=functools.partial(
+            has_stalled, weight=stage.curve_smoothing, patience=stage.patience
+        ),
     )
     if isinstance(example := next(iterate(first)), Episode):
         trainer.monitor.episode(example)

@@ -10,7 +10,7 @@ from scone_tf.backbones.embedding import Execution
 from scone_tf.core.episode import Episode
 from scone_tf.core.errors import InputError
 from scone_tf.devices.hardware import Hardware, floor_power_of_two
-from scone_tf.devices.replicas import Replicas
+from scone_tf.devices.replicas import Replicas, is_out_of_memory
 from scone_tf.learners.episodic import EpisodicLearner
 from scone_tf.learners.fixed_shapes import fixed_shapes
 from scone_tf.system.console import log
@@ -70,7 +70,9 @@ def fit_to_memory(
         try:
             _try_gradients(learner, learner.constrain(execution), episode)
             break
-        except tf.errors.ResourceExhaustedError:
+        except tf.errors.OpError as error:
+            if not is_out_of_memory(error):
+                raise
             taped = (execution.taped_images or images) // 2
             if taped < 4:
                 raise InputError(

@@ -23,6 +23,7 @@ class Monitor:
     Args:
         probe: Gives further scalars at each flush.
         profile: Capture TensorBoard's profile for this many steps, after the first ten.
+        listener: Gets the step and the scalars whenever TensorBoard does.
     """
 
     def __init__(
@@ -31,8 +32,10 @@ class Monitor:
         writes: bool,
         probe: Callable[[], Mapping[str, float]] = dict,
         profile: int = 0,
+        listener: Callable[[int, dict[str, float]], None] | None = None,
     ) -> None:
         self._folder, self._probe = folder, probe
+        self._listener = listener if writes else None
         self._profiled = range(10, 10 + profile if writes else 0)
         self._writer = tf.summary.create_noop_writer()
         if writes:
@@ -117,6 +120,8 @@ class Monitor:
             for tag, value in values.items():
                 tf.summary.scalar(console.printable(tag), value)
         self._writer.flush()
+        if self._listener:
+            self._listener(step, {tag: float(value) for tag, value in values.items()})
 
     def configuration(self, text: str) -> None:
         with self._writer.as_default(0):

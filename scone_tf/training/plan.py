@@ -57,7 +57,6 @@ def count(
     data: RunData,
     model: EpisodicLearner,
     final: EpisodicLearner,
-    replicas: int = 1,
     done: tuple[int, int] = (0, 0),
 ) -> list[Work]:
     """The work that is left after `done` steps of each stage, from `model` to `final`."""
@@ -76,7 +75,7 @@ def count(
         work.append(Work("Validation in pre-training", images, learner=model))
     curve = data.curve_tasks(recipe.finetuning)
     if (steps := recipe.finetuning.steps - done[1]) > 0:
-        elements = steps * recipe.finetuning.per_update(replicas)
+        elements = steps * recipe.finetuning.per_update
         images = scored(final, curve, validations(done[1], done[1] + steps) + (done[1] == 0))
         work.append(Work(FINETUNING, round(elements * _element_size(recipe, data)), steps))
         work.append(Work("Validation in fine-tuning", images, learner=final))
@@ -107,8 +106,7 @@ def make(stages: Stages, model: EpisodicLearner, always_time: bool = False) -> l
     alone = dataclasses.replace(stages, replicas=Replicas(replicas.devices[:1]))
     model = transfer.duplicate(model)
     if recipe.adapts:
-        final = recipe.learner.for_sources(stages.data.class_counts())
-        transfer.transfer(model, final, seed=recipe.seed)
+        final = finetuning.new_learner(alone, model)
     else:
         # The model will have running statistics by the time that it is tested.
         model.origin = dataclasses.replace(model.origin, running_statistics=True)
@@ -116,7 +114,7 @@ def make(stages: Stages, model: EpisodicLearner, always_time: bool = False) -> l
     done = _steps_done(stages.run_dir.pretrain), _steps_done(stages.run_dir.finetune)
     if done[0] < recipe.steps["pretrain"]:  # Any fine-tuning that is there will be superseded.
         done = done[0], 0
-    work = count(recipe, stages.data, model, final, replicas.count, done)
+    work = count(recipe, stages.data, model, final, done)
     activations = sum(line.images for line in work) * model.embedder.activations_per_image
     if activations < _LONG_RUN and not always_time:
         return work
@@ -125,7 +123,7 @@ def make(stages: Stages, model: EpisodicLearner, always_time: bool = False) -> l
     timed = []
     for line in work:
         if (key := id(line.learner) if line.learner else line.title) not in speeds:
-            speeds[key] = replicas.count * _speed(alone, line, model, final, replicas.count)
+            speeds[key] = _speed_up(recipe, line, replicas) * _speed(alone, line, model, final)
         timed.append(dataclasses.replace(line, seconds=line.images / speeds[key]))
     return timed
 
@@ -134,9 +132,15 @@ def _steps_done(folder: StageDir) -> int:
     return max(folder.checkpoint_steps(), default=0)
 
 
-def _speed(
-    stages: Stages, line: Work, model: EpisodicLearner, final: EpisodicLearner, replicas: int
-) -> float:
+def _speed_up(recipe: Recipe, line: Work, replicas: Replicas) -> float:
+    """At best, since the devices of one machine share a reader."""
+    if line.learner:
+        return replicas.count
+    parts = recipe.pretraining.shards if line.title == PRETRAINING else recipe.finetuning.per_update
+    return parts / replicas.passes(parts)
+
+
+def _speed(stages: Stages, line: Work, model: EpisodicLearner, final: EpisodicLearner) -> float:
     """Images a second on one device."""
     recipe, data = stages.recipe, stages.data
     learner = line.learner or (model if line.title == PRETRAINING else final)
@@ -147,7 +151,7 @@ def _speed(
         classifier.create_heads(list(data.class_counts().values()))
         execution = stages.pretraining_execution(learner)
         step = Step(classifier, stages.replicas, stage=recipe.pretraining, execution=execution)
-        return _training_speed(step, data.training_batches(stages.reader, replicas))
+        return _training_speed(step, data.training_batches(stages.reader))
     execution = finetuning.plan_memory(stages, learner)
     step = Step(learner, stages.replicas, stage=recipe.finetuning, execution=execution)
     return _training_speed(step, data.finetuning_data(stages.reader))
@@ -225,8 +229,14 @@ def announce(work: Sequence[Work], on_gpu: bool) -> None:
 
 def warn_if_long(work: Sequence[Work], on_gpu: bool) -> None:
     seconds = sum(line.seconds or 0 for line in work)
-    if seconds > _DAY and not on_gpu:
-        log.warning(
-            "This run would take about %s on this CPU. Use a GPU, lower `pretrain_steps` and "
-            "`finetune_steps`, or start from gin/scone_small.gin.", duration(seconds),
-        )  # fmt: skip
+    if seconds <= _DAY or on_gpu:
+        return
+    remedies = ["Use a GPU, lower `finetune_steps`, or start from gin/scone_small.gin."]
+    if pretraining := sum(line.seconds or 0 for line in work if line.title == PRETRAINING):
+        remedies.append(
+            f"Public weights spare the {duration(pretraining)} of pre-training: pass "
+            "--init_from=hf://timm/resnet18.a1_in1k."
+        )
+    log.warning(
+        "This run would take about %s on this CPU. %s", duration(seconds), " ".join(remedies)
+    )

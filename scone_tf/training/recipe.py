@@ -104,7 +104,9 @@ class Pretraining(Stage):
 
     Attributes:
         classifier: The model that is trained, which has one linear head for each source.
-        batch_size: Images per update, over all replicas.
+        batch_size: Images per update.
+        shards: A batch is cut into this many parts, each normalised by its own moments. So many
+            replicas can share a batch.
         draws_per_batch: A batch consists of this many equal parts, each from one drawn source.
         source_weights: How often a source is drawn, relative to the 1 of those not named.
         statistics_batches: For estimating batch norm's running statistics anew at the end.
@@ -112,13 +114,14 @@ class Pretraining(Stage):
 
     classifier: Classifier
     batch_size: int = 256
+    shards: int = 1
     draws_per_batch: int = 1
     source_weights: Mapping[str, float] | None = None
     statistics_batches: int = 30
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("batch_size", "draws_per_batch", "statistics_batches"):
+        for name in ("batch_size", "shards", "draws_per_batch", "statistics_batches"):
             check_integer(name, getattr(self, name))
         _check_types(self, classifier=Classifier, source_weights=Mapping | None)
         for weight in (self.source_weights or {}).values():
@@ -130,29 +133,32 @@ class Finetuning(Stage):
     """Episodic training.
 
     Attributes:
-        episodes_per_update: A multiple of the number of replicas; by default one each, or with
-            `sampling` at least four in all.
+        episodes_per_update: By default one, or four with `sampling`. So many replicas can share
+            an update.
         sampling: Weights the episodes by their difficulty.
         film_rate_multiplier: The FiLM tables' rate over the other weights'.
         curve_smoothing: How much the validation curve is smoothed before its peak is chosen.
+        patience: The stage ends after this many validations in a row that set no new peak.
     """
 
     episodes_per_update: int | None = None
     sampling: DifficultySampling | None = None
     film_rate_multiplier: float = 1.0
     curve_smoothing: float = 0.6
+    patience: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.episodes_per_update is not None:
-            check_integer("episodes_per_update", self.episodes_per_update)
+        for name in ("episodes_per_update", "patience"):
+            if getattr(self, name) is not None:
+                check_integer(name, getattr(self, name))
         check_number("film_rate_multiplier", self.film_rate_multiplier)
         check_number("curve_smoothing", self.curve_smoothing, 0, 0.999)
         _check_types(self, sampling=DifficultySampling | None)
 
-    def per_update(self, replicas: int) -> int:
-        minimum = _WEIGHTED_EPISODES if self.sampling else 1
-        return self.episodes_per_update or math.ceil(minimum / replicas) * replicas
+    @property
+    def per_update(self) -> int:
+        return self.episodes_per_update or (_WEIGHTED_EPISODES if self.sampling else 1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

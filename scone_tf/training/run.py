@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-import re
+import secrets
 import shlex
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -27,11 +27,10 @@ from scone_tf.storage import model_store
 from scone_tf.storage.run_dir import Manifest, RunDir
 from scone_tf.system import files
 from scone_tf.system.console import log
-from scone_tf.training import finetuning, plan
+from scone_tf.training import finetuning, plan, resuming
 from scone_tf.training.recipe import Recipe
-from scone_tf.training.resuming import check_continues, keeps_full_validation
 from scone_tf.training.run_data import RunData
-from scone_tf.training.stages import Stages
+from scone_tf.training.stages import Callback, Stages
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,19 +47,6 @@ class Configured:
     settings: Mapping[str, str]
     unused_bindings: Sequence[str] = ()
 
-    def continuing(self, old: Manifest | None) -> "Configured":
-        """As it applies to the run that is already in the folder, if there is one."""
-        recipe, text, settings = self.recipe, self.text, dict(self.settings)
-        for name in keeps_full_validation(old) if old else ():
-            stage = getattr(recipe, name.lower())
-            if stage.curve_episodes is not None:
-                log.info("%s.curve_episodes stays None, as it was when this run began.", name)
-                stage = dataclasses.replace(stage, curve_episodes=None)
-                recipe = dataclasses.replace(recipe, **{name.lower(): stage})
-                text = re.sub(rf"(?m)^({name}\.curve_episodes = ).*", r"\1None", text)
-                settings[f"{name}.curve_episodes"] = "None"
-        return Configured(recipe, text, settings, self.unused_bindings)
-
 
 def run(
     configured: Configured,
@@ -68,14 +54,17 @@ def run(
     records_root: Path | None,
     replicas: Replicas,
     profile_steps: int = 0,
+    callback: Callback | None = None,
 ) -> list[Row]:
     """Checks everything, runs the stages that are left, and returns the test results."""
     run_dir = RunDir(folder)
-    if _has_finished(configured, run_dir):
+    check_shared(run_dir, replicas)
+    if _has_finished(configured, run_dir, records_root):
         return read_results(run_dir.results)
     with run_dir.claimed() if replicas.is_chief else contextlib.nullcontext():
         stages, model, manifest = _prepare(configured, run_dir, run_dir, records_root, replicas)
-        stages, recipe = dataclasses.replace(stages, profile_steps=profile_steps), stages.recipe
+        stages = dataclasses.replace(stages, profile_steps=profile_steps, callback=callback)
+        recipe = stages.recipe
         pretrained, longer = _is_pretrained(recipe, run_dir), _pretrains_longer(recipe, run_dir)
         judge = finetuning.load_judge(stages)
 
@@ -102,7 +91,8 @@ def run(
         else:
             final = finetuning.without_training(stages, model)
             if recipe.method:
-                final.origin = dataclasses.replace(final.origin, training={"method": recipe.method})
+                training = final.origin.training | {"method": recipe.method}
+                final.origin = dataclasses.replace(final.origin, training=training)
         if final is not model and replicas.is_chief:
             run_dir.finetune.path.mkdir(exist_ok=True)
             model_store.save(run_dir.finetune.model, final)
@@ -120,7 +110,7 @@ def dry_run(
 ) -> list[plan.Work]:
     """Makes the checks of `run`, and times what it would do. It writes nothing to `folder`."""
     run_dir = RunDir(folder)
-    if _has_finished(configured, run_dir):
+    if _has_finished(configured, run_dir, records_root):
         return []
     with tempfile.TemporaryDirectory() as scratch:
         generated = RunDir(Path(scratch))
@@ -132,11 +122,31 @@ def dry_run(
     return work
 
 
-def _has_finished(configured: Configured, run_dir: RunDir) -> bool:
+def check_shared(run_dir: RunDir, replicas: Replicas) -> None:
+    """The chief leaves a file of a random name, which every worker must see."""
+    if replicas.workers == 1:
+        return
+    token = secrets.randbits(48) if replicas.is_chief else 0
+    if replicas.is_chief:
+        files.ensure_writable(run_dir.path, "--run_dir")
+        run_dir.marker(token).touch()
+    marker = run_dir.marker(int(replicas.sum_over_workers(token)))
+    seeing = int(replicas.sum_over_workers(marker.exists()))
+    if replicas.is_chief:
+        marker.unlink()
+    if seeing < replicas.workers:
+        raise InputError(
+            f"Only {seeing} of the {replicas.workers} workers see the first one's run folder. Give "
+            "all of them one --run_dir, on a file system that they share."
+        )
+
+
+def _has_finished(configured: Configured, run_dir: RunDir, records_root: Path | None) -> bool:
     """Also refuses a folder that holds another run."""
     manifest = Manifest(dict(configured.settings), configured.recipe.steps)
     if old := run_dir.read_manifest():
-        check_continues(run_dir.path, old, manifest)
+        resuming.check_continues(run_dir.path, old, manifest)
+        resuming.check_records(run_dir.path, old, records_root)
         if run_dir.has_finished(old, manifest):
             log.info("The run in %s has finished.", run_dir.path)
             return True
@@ -165,34 +175,36 @@ def _prepare(
 ) -> tuple[Stages, EpisodicLearner, Manifest]:
     """Opens and checks the first model and the data. It writes only generated records."""
     old = run_dir.read_manifest()
-    configured = configured.continuing(old)
-    recipe = configured.recipe
-    _check_divisions(recipe, replicas.count)
+    computation = resuming.choose_computation(configured.recipe, old, replicas)
+    recipe = resuming.with_computation(configured.recipe, computation)
+    _check_batch_size(recipe)
     for name in configured.unused_bindings:
         log.warning("`%s` has no effect on this method.", name)
     model = _first_model(recipe, run_dir, replicas, _is_pretrained(recipe, run_dir))
     trains = recipe.adapts or _lacks_statistics(recipe, model) or not recipe.init_from
     data = RunData(recipe, records_root, trains, _generated(recipe, generated_in, replicas))
-    sources = {name: store.spec.fingerprint() for name, store in data.stores.items()}
-    manifest = Manifest(dict(configured.settings), recipe.steps, sources)
-    if old:
-        check_continues(run_dir.path, old, manifest)
+    manifest = Manifest(
+        dict(configured.settings),
+        recipe.steps,
+        sources={name: store.spec.fingerprint() for name, store in data.stores.items()},
+        pixels={name: store.pixels_id for name, store in data.stores.items()},
+        computation=computation,
+    )
+    if old:  # A stage that is done may have used sources that are not opened again.
+        manifest.sources = old.sources | manifest.sources
+        manifest.pixels = old.pixels | manifest.pixels
     reader = recipe.hardware.reader(model.preprocessing)
-    stages = Stages(recipe, configured.text, run_dir, data, reader, replicas)
+    stages = Stages(recipe, configured.text, run_dir, data, reader, replicas, computation)
     _check_datasets(stages)
     return stages, model, manifest
 
 
-def _check_divisions(recipe: Recipe, replicas: int) -> None:
-    per_update, stage = recipe.finetuning.episodes_per_update, recipe.pretraining
-    if per_update and per_update % replicas:
+def _check_batch_size(recipe: Recipe) -> None:
+    stage = recipe.pretraining
+    if recipe.steps["pretrain"] and stage.batch_size % (stage.draws_per_batch * stage.shards):
         raise InputError(
-            f"`episodes_per_update` is {per_update}. Use a multiple of the {replicas} replicas."
-        )
-    if recipe.steps["pretrain"] and stage.batch_size % (stage.draws_per_batch * replicas):
-        raise InputError(
-            f"`batch_size` is {stage.batch_size}. Use a multiple of `draws_per_batch` times the "
-            f"replicas, which is {stage.draws_per_batch * replicas}."
+            f"`batch_size` is {stage.batch_size}. Use a multiple of `draws_per_batch` times "
+            f"`shards`, which is {stage.draws_per_batch * stage.shards}."
         )
 
 
@@ -248,7 +260,7 @@ def _check_datasets(stages: Stages) -> None:
     if stages.recipe.finetuning.steps:
         stages.data.finetuning_data(stages.reader)(pipeline.counter(0, 1))
     if stages.recipe.steps["pretrain"]:
-        stages.data.training_batches(stages.reader, stages.replicas.count)(pipeline.counter(0, 1))
+        stages.data.training_batches(stages.reader)(pipeline.counter(0, 1))
 
 
 def _introduce(stages: Stages, learner: EpisodicLearner) -> None:
@@ -262,8 +274,21 @@ def _introduce(stages: Stages, learner: EpisodicLearner) -> None:
         stages.recipe.learner.statistics,
     )
     stages.data.log_summary()
-    if stages.recipe.init_from:
-        testing.warn_of_overlap(learner.origin, stages.data.test_tasks)
+    testing.warn_of_overlap(stages.after_training(learner.origin), stages.data.test_tasks)
+    _warn_of_idle_replicas(stages.recipe, stages.replicas.count)
+
+
+def _warn_of_idle_replicas(recipe: Recipe, replicas: int) -> None:
+    for stage, setting, busy in (
+        ("pretrain", "Pretraining.shards", recipe.pretraining.shards),
+        ("finetune", "episodes_per_update", recipe.finetuning.per_update),
+    ):
+        if recipe.steps[stage] and busy < replicas:
+            log.warning(
+                "`%s` is %d, so that stage's updates keep only %d of the %d replicas busy. "
+                "%s=%d would use all, but is another experiment.",
+                setting, busy, busy, replicas, setting, replicas,
+            )  # fmt: skip
 
 
 def _test(stages: Stages, models: list[EpisodicLearner]) -> list[Row]:
@@ -280,7 +305,10 @@ def _test(stages: Stages, models: list[EpisodicLearner]) -> list[Row]:
             description = testing.describe_test(model, task, execution.precision)
             known = next((row for row in earlier if description.items() <= row.items()), None)
             rows.append(
-                known or testing.result_row(task, description, evaluator.finite_scores(task))
+                known
+                or testing.result_row(
+                    task, description, evaluator.finite_scores(task), stages.replicas.count
+                )
             )
             if stages.replicas.is_chief and not known:
                 earlier.append(rows[-1])

@@ -2,9 +2,11 @@
 
 import functools
 import math
+import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import tensorflow as tf
 
 from scone_tf.core.episode import Batch
@@ -16,9 +18,11 @@ from scone_tf.data.spec import SPEC_FILE, read_spec
 from scone_tf.data.store import ClassStore, MissingSources, list_sources, open_sources
 from scone_tf.evaluation.task import Task, make_tasks
 from scone_tf.evaluation.testing import log_sampling
+from scone_tf.training import first_steps
 from scone_tf.training.recipe import Recipe, Stage
 
 Data = Callable[[tf.data.Dataset], tf.data.Dataset]
+_EPISODES_FOR_SHOTS = 1000
 
 
 def _open(
@@ -27,8 +31,16 @@ def _open(
     wanted = [name for names in by_split.values() for name in names if name not in skipped]
     if not wanted:
         return {}
-    if root is None:
-        raise InputError("This recipe needs records. Pass --records_root_dir or set $RECORDS.")
+    folder = shlex.quote(str(root or "records"))
+    if root is None or not root.is_dir():
+        cause = f"The records folder {root} does not exist" if root else "No records were given"
+        raise InputError(
+            f"{cause}. This recipe trains and tests on images that are converted into records.\n"
+            f"{first_steps.how_to_convert(wanted, folder)}\n"
+            f"Then run this again with --records_root_dir={folder}, or set $RECORDS.\n"
+            "If sources are still missing, it prints a command that runs without them.\n"
+            f"{first_steps.QUICK_STARTS}"
+        )
     missing = set(wanted).difference(list_sources(root))
     try:
         return open_sources(root, wanted)
@@ -40,10 +52,13 @@ def _open(
             for split, names in by_split.items()
             if missing.intersection(names)
         }
+        needs = first_steps.how_to_convert([name for name in wanted if name in missing], folder)
         if all(flags.values()):
-            raise MissingSources(str(error), flags) from None
+            raise MissingSources(f"{error}\n{needs}", flags) from None
         listed = ", ".join(f"--{name}" for name in flags)
-        raise InputError(f"{error} To replace the recipe's sources, pass {listed}.") from None
+        raise InputError(
+            f"{error}\n{needs}\nTo replace the recipe's sources, pass {listed}."
+        ) from None
 
 
 def _remaining(root: Path, split: str, names: Sequence[str], missing: set[str]) -> list[str]:
@@ -124,6 +139,15 @@ class RunData:
             for store in self.train_stores
         }
 
+    @functools.cached_property
+    def training_shots(self) -> tuple[int, int]:
+        """The least and the greatest shot. Variable ones are those of a sample of the episodes."""
+        if fixed := self._recipe.train_config.shot_range:
+            return fixed
+        numbers = range(math.ceil(_EPISODES_FOR_SHOTS / len(self.train_samplers)))
+        shots = np.concatenate([each(n).shots for each in self.train_samplers for n in numbers])
+        return int(shots.min()), int(shots.max())
+
     def largest_episode(self) -> tuple[int, int, int]:
         """The way, support images and query images of the largest training episode."""
         sizes = [sampler.largest_episode() for sampler in self.train_samplers]
@@ -147,23 +171,24 @@ class RunData:
             reader.batches, self.train_stores, samplers, augmentation=augmentation
         )
 
-    def training_batches(self, reader: pipeline.Reader, replicas: int) -> Data:
+    def training_batches(self, reader: pipeline.Reader) -> Data:
+        """Each number gives one shard of a batch."""
         stage = self._recipe.pretraining
-        return self._batches(reader, stage.draws_per_batch, replicas, augment=True)
+        return self._batches(reader, stage.draws_per_batch, stage.shards, augment=True)
 
     def statistics_batches(self, reader: pipeline.Reader) -> Data:
         """Batches as frozen statistics will meet them: sources mixed, and no augmentation."""
         return self._batches(reader, math.gcd(self._recipe.pretraining.batch_size, 32), 1, False)
 
-    def _batches(self, reader: pipeline.Reader, draws: int, replicas: int, augment: bool) -> Data:
+    def _batches(self, reader: pipeline.Reader, draws: int, shards: int, augment: bool) -> Data:
         stage = self._recipe.pretraining
         samplers = self._batch_samplers(stage.batch_size // draws)
         weights = [(stage.source_weights or {}).get(store.name, 1) for store in self.train_stores]
         augmentation = stage.augmentation if augment else None
 
         def parts(number: tf.Tensor) -> tf.data.Dataset:
-            first = number // replicas * draws * replicas + number % replicas
-            return tf.data.Dataset.range(first, first + draws * replicas, replicas)
+            first = number // shards * draws * shards + number % shards
+            return tf.data.Dataset.range(first, first + draws * shards, shards)
 
         def joined(batch: Batch) -> Batch:
             source = tf.broadcast_to(batch.source[:, None], tf.shape(batch.labels))
@@ -177,7 +202,7 @@ class RunData:
                 numbers.flat_map(parts),
                 augmentation,
                 weights,
-                replicas,
+                shards,
             )
             return drawn.batch(draws).map(joined).prefetch(1)
 

@@ -22,3 +22,11 @@ def ranking(curve: Mapping[int, float], weight: float) -> list[int]:
 
 def best_step(curve: Mapping[int, float], weight: float) -> int:
     return ranking(curve, weight)[0]
+
+
+def has_stalled(curve: Mapping[int, float], weight: float, patience: int | None) -> bool:
+    """Whether the last `patience` validations have all stayed below the smoothed peak."""
+    if patience is None or not curve:
+        return False
+    peak = best_step(curve, weight)
+    return sum(step > peak for step in curve) >= patience

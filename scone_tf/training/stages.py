@@ -1,6 +1,7 @@
 """What the stages of a run share, and the first of them: pre-training."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,13 +9,14 @@ import numpy as np
 
 from scone_tf.backbones.embedding import Execution
 from scone_tf.core import parts
+from scone_tf.core.origin import Origin
 from scone_tf.data import pipeline
 from scone_tf.data.examples import iterate
 from scone_tf.devices.replicas import Replicas
 from scone_tf.learners.base import Learner
 from scone_tf.learners.classifier import Classifier
 from scone_tf.learners.episodic import EpisodicLearner
-from scone_tf.storage.run_dir import RunDir, StageDir
+from scone_tf.storage.run_dir import Computation, RunDir, StageDir
 from scone_tf.system import console
 from scone_tf.training.checkpoints import Checkpoints
 from scone_tf.training.monitor import Monitor
@@ -23,6 +25,9 @@ from scone_tf.training.run_data import RunData
 from scone_tf.training.step import Step
 from scone_tf.training.trainer import Trainer
 from scone_tf.training.validation import Validation
+
+# Gets the stage ('pretrain' or 'finetune'), the step, and the scalars by TensorBoard's tags.
+Callback = Callable[[str, int, dict[str, float]], None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +40,9 @@ class Stages:
     data: RunData
     reader: pipeline.Reader
     replicas: Replicas
+    computation: Computation
     profile_steps: int = 0
+    callback: Callback | None = None
 
     def execution(self, learner: Learner) -> Execution:
         """How this run evaluates a learner, or trains it on batches."""
@@ -59,8 +66,8 @@ class Stages:
                 curve_smoothing=None,
                 title="Pre-training",
                 stage=stage,
-                data=self.data.training_batches(self.reader, self.replicas.count),
-                per_update=self.replicas.count,
+                data=self.data.training_batches(self.reader),
+                per_update=stage.shards,
             ).run()
             self.record_training(learner, "pretrain", stage.steps)
         # A Keras model may come with statistics, and then no step has outdated them.
@@ -92,15 +99,25 @@ class Stages:
         classifier.attach(learner.backbone, learner.preprocessing)
         return classifier
 
-    def record_training(self, learner: EpisodicLearner, stage: str, step: int) -> None:
-        seen = dict(learner.origin.trained_on)
+    def after_training(self, origin: Origin) -> Origin:
+        """An origin with this run's training classes and their readings added."""
+        seen = dict(origin.trained_on)
         for source, names in self.data.training_classes().items():
             seen[source] = list(dict.fromkeys([*seen.get(source, ()), *names]))
-        inverted = [store.name for store in self.data.train_stores if store.holds_inverted_pixels()]
+        readings = {store.name: store.reading for store in self.data.train_stores}
+        return dataclasses.replace(origin, trained_on=seen, readings=origin.readings | readings)
+
+    def record_training(self, learner: EpisodicLearner, stage: str, step: int) -> None:
+        computation = dataclasses.asdict(self.computation)
+        computation["precision"] = self.execution(learner).precision  # A backbone may have its own.
         learner.origin = dataclasses.replace(
-            learner.origin, name=self.run_dir.name, stage=stage, step=step, seed=self.recipe.seed,
-            trained_on=seen, inverted=sorted({*learner.origin.inverted, *inverted}),
-        )  # fmt: skip
+            self.after_training(learner.origin),
+            name=self.run_dir.name,
+            stage=stage,
+            step=step,
+            seed=self.recipe.seed,
+            training=computation,
+        )
 
     def trainer(
         self,
@@ -112,7 +129,8 @@ class Stages:
         **options: Any,
     ) -> Trainer:
         recipe, writes = self.recipe, self.replicas.is_chief
-        monitor = Monitor(folder.path, writes, probe, self.profile_steps)
+        listener = functools.partial(self.callback, folder.path.name) if self.callback else None
+        monitor = Monitor(folder.path, writes, probe, self.profile_steps, listener)
         monitor.configuration(self.configuration)
         return Trainer(
             step=step,

@@ -1,6 +1,5 @@
 """One update: gradients of several episodes on several replicas, weighted and applied."""
 
-import itertools
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -114,6 +113,7 @@ class Step:
         self.gradients: Any = None
         self.whole: Any = None
         self._weigh = self._replicated(self._weighted)
+        self._without_fillers = self._replicated(self._zeroed_if_filler)
         self._add = self._replicated(lambda *sums: tf.nest.map_structure(tf.add, *sums))
         self._apply = self._replicated(self._apply_sums)
 
@@ -123,18 +123,28 @@ class Step:
         if self.fixed and not self._weighting and self._replicas.count == 1:
             self.whole = self._replicated(self._whole, [element_spec, tf.TensorSpec([])])
 
-    def __call__(self, elements: Iterable[Any], rate: float) -> Outcome:
-        """Updates the weights from per-replica episodes or batches, taken one after another."""
-        elements = iter(elements)
-        first = list(itertools.islice(elements, 2 if self.whole else 0))
-        if len(first) == 1:
-            return self.whole(first[0], tf.constant(rate, tf.float32))
+    def __call__(self, elements: Iterable[Any], rate: float, count: int | None = None) -> Outcome:
+        """Updates the weights from per-replica episodes or batches, taken one after another.
+
+        Args:
+            count: How many they hold over all replicas, without the fillers that `Replicas.feed`
+                adds to the last. By default all count.
+        """
+        replicas = self._replicas.count
+        if count is None:
+            elements = list(elements)
+            count = len(elements) * replicas
+        if self.whole and count == 1:
+            return self.whole(next(iter(elements)), tf.constant(rate, tf.float32))
         sums, weighed = None, []
-        for element in itertools.chain(first, elements):
+        for number, element in enumerate(elements):
+            busy = min(count - number * replicas, replicas)
             new, measure = self.gradients(element)
             if self._weighting:
-                new, record = self._weigh(new, measure)
+                new, record = self._weigh(new, measure, busy)
                 weighed.append(self._replicas.first_local(record))
+            if busy < replicas:
+                new = self._without_fillers(new, busy)
             sums = new if sums is None else self._add(sums, new)
         outcome = self._replicas.first_local(self._apply(sums, tf.constant(rate, tf.float32)))
         return outcome._replace(weighed=tuple(weighed))
@@ -189,13 +199,17 @@ class Step:
         scalars = (one, images, objective.loss, objective.accuracy, one, one)
         return _Sums(*scalars, gradients, list(objective.running_values))
 
-    def _weighted(self, sums: _Sums, measure: Tensor) -> tuple[_Sums, Tensor]:
+    def _zeroed_if_filler(self, sums: _Sums, busy: int) -> _Sums:
+        counts = tf.distribute.get_replica_context().replica_id_in_sync_group < busy
+        return tf.nest.map_structure(lambda value: tf.where(counts, value, 0.0), sums)
+
+    def _weighted(self, sums: _Sums, measure: Tensor, busy: int) -> tuple[_Sums, Tensor]:
         """An online weight depends on the earlier episodes, which other replicas may hold."""
         assert self._weighting is not None
         replica = tf.distribute.get_replica_context().replica_id_in_sync_group
-        own = tf.range(self._replicas.count) == replica
+        own = tf.range(busy) == replica
         measures = self._summed_over_replicas(tf.where(own[:, None], measure, 0.0))
-        weights = self._weighting.weigh(tf.unstack(measures, self._replicas.count))
+        weights = self._weighting.weigh(tf.unstack(measures, busy))
         weight = tf.reduce_sum(tf.where(own, weights, 0.0))
         gradients = [weight * gradient for gradient in sums.gradients]
         sums = sums._replace(weights=weight, squared_weights=weight**2, gradients=gradients)

@@ -28,9 +28,10 @@ class Trainer:
 
     Attributes:
         data: Maps a dataset of numbers to their episodes or batches.
-        per_update: Elements in an update, over all replicas.
+        per_update: Elements in an update, however many replicas share them.
         validate: Maps the step to each source's accuracy; None for no validation.
         begin: Called before step 1, unless the stage resumes.
+        has_stalled: Says from the validation curve whether to end the stage early.
     """
 
     title: str
@@ -47,11 +48,12 @@ class Trainer:
     log_every: int
     validate_at_start: bool = False
     begin: Callable[[], None] = lambda: None
+    has_stalled: Callable[[Mapping[int, float]], bool] = lambda _: False
 
     def run(self) -> dict[int, float]:
         """Returns the validation curve: step -> accuracy, averaged over the sources."""
         self._resume()
-        dataset = self.replicas.feed(self.data, self._done * self.per_update)
+        dataset = self.replicas.feed(self.data, self._done * self.per_update, self.per_update)
         self.step.prepare(dataset.element_spec)
         elements = iterate(dataset)
         with self.monitor.running(self.title, self._done, self.stage.steps):
@@ -69,9 +71,7 @@ class Trainer:
         self._done, self._curve = restored or (0, {})
         self._saved = self._done
         if self.replicas.sum_over_workers(self._done) != self._done * self.replicas.workers:
-            raise InputError(
-                "The workers see different checkpoints. Give all one shared --run_dir."
-            )
+            raise InputError("The workers see different checkpoints. Start all of them again.")
         if not restored:
             self.begin()
         elif self._done < self.stage.steps:
@@ -82,6 +82,11 @@ class Trainer:
         if self._done == 0 or self._validation_is_due():
             self._validate_and_save()
         while self._done < self.stage.steps:
+            if self.has_stalled(self._curve):
+                log.info(
+                    "%s ends at step %d: validation no longer improves.", self.title, self._done
+                )
+                return
             # Workers can stop only where they agree to, which is at the end of a stretch.
             with interrupts.deferred():
                 self._update(elements)
@@ -99,10 +104,10 @@ class Trainer:
                 self._save_if_sound()
 
     def _update(self, elements: Iterator[Any]) -> None:
-        passes = range(self.per_update // self.replicas.count)
+        passes = range(self.replicas.passes(self.per_update))
         with self.monitor.stepping():
             taken = (self.monitor.timed_next(elements) for _ in passes)
-            self.monitor.record(self.step(taken, self.stage.rate(self._done)))
+            self.monitor.record(self.step(taken, self.stage.rate(self._done), self.per_update))
         self._done += 1
 
     def _is_multiple_of(self, *intervals: int) -> bool:

@@ -17,6 +17,15 @@ sys.stdin.read()
 """
 
 
+def slurm_variables(nodes, tasks_per_node, node, task_on_node):
+    """What `srun` tells one of two tasks."""
+    found = {
+        "JOB_ID": 7, "STEP_NUM_TASKS": 2, "STEP_NODELIST": nodes, "PROCID": task_on_node,
+        "STEP_TASKS_PER_NODE": tasks_per_node, "LOCALID": task_on_node,
+    }  # fmt: skip
+    return {"SLURMD_NODENAME": node} | {f"SLURM_{name}": str(x) for name, x in found.items()}
+
+
 @pytest.fixture
 def start_workers():
     """Starts two Python workers in a network of their own, since they listen on every interface."""
@@ -37,17 +46,23 @@ def start_workers():
             pytest.skip("may not create a network namespace")
         enter = ["nsenter", "-t", holder.pid, "-n", *["-U", "--preserve-credentials"] * as_user]
 
-        def start(arguments_of):
+        def start(arguments_of, by_slurm=False):
             cluster = {"worker": ["127.0.0.1:23450", "127.0.0.1:23451"]}
             direct = {name: v for name, v in os.environ.items() if "proxy" not in name.lower()}
             configs = [{"cluster": cluster, "task": {"type": "worker", "index": i}} for i in (0, 1)]
+            variables = [
+                slurm_variables("127.0.0.1", "2", "127.0.0.1", i)
+                if by_slurm
+                else {"TF_CONFIG": json.dumps(config)}
+                for i, config in enumerate(configs)
+            ]
             return [
                 started(
                     [*enter, sys.executable, *arguments_of(index)],
-                    env=direct | {"TF_CONFIG": json.dumps(config)},
+                    env=direct | own,
                     cwd=CHECKOUT,
                 )
-                for index, config in enumerate(configs)
+                for index, own in enumerate(variables)
             ]
 
         yield start

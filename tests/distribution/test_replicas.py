@@ -10,9 +10,10 @@ import pytest
 import tensorflow as tf
 
 from scone_tf.core.errors import InputError
-from scone_tf.devices.replicas import Replicas
+from scone_tf.devices.replicas import Replicas, _slurm_cluster
 from scone_tf.storage.run_dir import RunDir
 from tests.distribution import job
+from tests.distribution.conftest import slurm_variables
 from tests.miniatures import CHECKOUT, train_flags
 
 pytestmark = pytest.mark.slow
@@ -40,11 +41,13 @@ def test_two_logical_devices(glyph_records, one_device, tmp_path):
     assert_same_work(tmp_path / "out.npz", one_device)
 
 
-def test_two_workers(glyph_records, one_device, tmp_path, start_workers):
-    workers = start_workers(lambda i: ["-m", job.__name__, glyph_records, tmp_path / f"{i}.npz", 1])
+def test_two_workers_of_a_slurm_step(glyph_records, one_device, tmp_path, start_workers):
+    workers = start_workers(
+        lambda i: ["-m", job.__name__, glyph_records, tmp_path / f"{i}.npz", 1], by_slurm=True
+    )
+    errors = [worker.communicate(timeout=900)[1][-3000:] for worker in workers]
     for index, worker in enumerate(workers):
-        _, err = worker.communicate(timeout=900)
-        assert worker.returncode == 0, err
+        assert worker.returncode == 0, "\n".join(errors)
         assert_same_work(tmp_path / f"{index}.npz", one_device)
 
 
@@ -78,3 +81,14 @@ def test_a_bad_tf_config_is_refused(monkeypatch, task):
     monkeypatch.setenv("TF_CONFIG", "{cluster" if task is None else json.dumps(settings))
     with pytest.raises(InputError, match="TF_CONFIG"):
         Replicas()
+
+
+def test_a_slurm_task_takes_the_address_of_its_own_node(monkeypatch):
+    for name, value in slurm_variables("node[9-10]", "1(x2)", "node9", 0).items():
+        monkeypatch.setenv(name, value)
+    resolver = _slurm_cluster()  # It only reads the variables, and connects to nothing.
+    addresses = resolver.cluster_spec().job_tasks("worker")
+    assert sorted(address.partition(":")[0] for address in addresses) == ["node10", "node9"]
+    assert addresses[resolver.task_id].startswith("node9:")
+    monkeypatch.setenv("TF_CONFIG", "{}")
+    assert _slurm_cluster() is None

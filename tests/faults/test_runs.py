@@ -74,5 +74,6 @@ def test_a_record_that_goes_bad_is_named(glyph_records, tmp_path, at_step, damag
     bindings = ("Hardware.image_cache_gib=0", "pretrain_steps=2000", "validate_every=2000")
     finished = call_train(root, tmp_path / "run", *bindings)
     place = "" if damage == "lost" else "7 (byte"
-    assert_refused(finished, f"{store.path(3)} is damaged at record {place}")
+    named = f"{store.path(3)} is damaged at record {place}"
+    assert_refused(finished, "data_prep verify" if damage == "image" else named)
     assert RunDir(tmp_path / "run").pretrain.checkpoint_steps()[-1] >= 5

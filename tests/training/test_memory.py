@@ -2,31 +2,34 @@ import pytest
 import tensorflow as tf
 
 from scone_tf.core.errors import InputError
-from scone_tf.devices.hardware import Hardware, fastest_precision
-from scone_tf.devices.replicas import Replicas
+from scone_tf.devices.hardware import Hardware
+from scone_tf.devices.replicas import Replicas, native_precisions
+from scone_tf.system import runtime
 from scone_tf.training import memory
 from tests.miniatures import make_learner
 
 
 @pytest.mark.parametrize(
-    ("gpus", "flags", "expected"),
+    ("gpus", "cpu_has_bfloat16", "expected"),
     [
-        ([(9, 0)], set(), "mixed_bfloat16"),
-        ([(8, 0), (7, 5)], {"avx512_bf16"}, "mixed_float16"),
-        ([(6, 1)], set(), "float32"),
-        ([], {"avx2", "avx512_bf16"}, "mixed_bfloat16"),
-        ([], {"avx2", "avx512f"}, "float32"),
+        ([(9, 0)], False, "mixed_bfloat16"),
+        ([(8, 0), (7, 5)], True, "mixed_float16"),
+        ([(6, 1)], False, "float32"),
+        ([], True, "mixed_bfloat16"),
+        ([], False, "float32"),
     ],
 )
-def test_automatic_precision(gpus, flags, expected):
-    assert fastest_precision(gpus, flags) == expected
+def test_automatic_precision(gpus, cpu_has_bfloat16, expected, monkeypatch):
+    monkeypatch.setattr(runtime, "has_bfloat16", lambda: cpu_has_bfloat16)
+    assert native_precisions(gpus)[0] == expected
 
 
 def test_a_smaller_budget_keeps_fewer_activations():
     embedder = make_learner().embedder
     assert embedder.activations_per_image == 8 * (16**2 + 8**2 + 4**2 + 2**2)
     roomy, tight, tighter = (
-        Hardware("float32", gib).execution(embedder, Replicas(), 1000) for gib in (1, 0.01, 0.001)
+        Hardware("float32", memory_gib=gib).execution(embedder, Replicas(), 1000)
+        for gib in (1, 0.01, 0.001)
     )
     assert roomy.taped_images is None
     assert tighter.taped_images < tight.taped_images < 1000
@@ -39,7 +42,9 @@ def test_a_smaller_budget_keeps_fewer_activations():
 )
 def test_segments_are_recomputed_only_where_one_pass_is_too_large(statistics, support, expected):
     learner = make_learner(statistics=statistics)
-    found = memory.fit_to_memory(learner, Hardware("float32", 0.01), Replicas(), (5, support, 500))
+    found = memory.fit_to_memory(
+        learner, Hardware("float32", memory_gib=0.01), Replicas(), (5, support, 500)
+    )
     assert found.by_segments == expected
 
 
@@ -48,12 +53,19 @@ def test_xla_comes_with_padding():
     assert (execution.xla, execution.pad, execution.for_cpu) == (True, True, False)
 
 
-@pytest.mark.parametrize("capacity", [100, 1])
-def test_the_largest_episode_is_tried_until_it_fits(capacity, monkeypatch):
+@pytest.mark.parametrize(
+    ("capacity", "error"),
+    [
+        (100, tf.errors.ResourceExhaustedError(None, None, "OOM")),
+        (100, tf.errors.InternalError(None, None, "Autotuning failed for HLO: %cudnn-conv")),
+        (1, tf.errors.ResourceExhaustedError(None, None, "OOM")),
+    ],
+)
+def test_the_largest_episode_is_tried_until_it_fits(capacity, error, monkeypatch):
     def small_device(learner, execution, episode):
         assert (len(episode.support_images), len(episode.query_images)) == (500, 400)
         if (execution.taped_images or 900) > capacity:
-            raise tf.errors.ResourceExhaustedError(None, None, "out of memory")
+            raise error
 
     monkeypatch.setattr(memory, "_try_gradients", small_device)
     learner = make_learner()

@@ -1,6 +1,5 @@
 """What a run says before it starts, and how much of it is validation."""
 
-import json
 import re
 import shlex
 import shutil
@@ -61,7 +60,7 @@ def test_the_papers_recipe_names_a_command_for_the_sources_at_hand(
     smaller = ["Recipe.backbone = @Conv4()", "Conv4.width=2", "image_size=16", "test_episodes=2",
                "valid_episodes=2", "pretrain_steps=10000000000"]  # fmt: skip
     refused = call(
-        train, "--gin_config=gin/scone_md.gin", "--gin_config=gin/parts/optimizer/sgd.gin",
+        train, "--gin_config=gin/scone_md.gin",
         "--records_root_dir=my records", "--dry_run", *(f"--gin_bindings={b}" for b in smaller),
     )  # fmt: skip
     assert_refused(refused, "fungi has no dataset_spec", "'ilsvrc_2012', 'aircraft'", "'mscoco'")
@@ -70,32 +69,22 @@ def test_the_papers_recipe_names_a_command_for_the_sources_at_hand(
     done = call(train, *command[3:])
     assert done.status == 0, done.err
     assert re.search(r"Fine-tuning +75,000 +[\d,]+ +[\d.,]+ \w+\n", done.out)
-    assert "days on this CPU" in done.err
+    assert "days on this CPU" in done.err and "--init_from=hf://" in done.err
     assert not (tmp_path / "runs").exists()
 
 
 @pytest.mark.slow
-def test_an_old_run_goes_on_with_its_validation_and_is_timed(
-    glyph_records, tiny_run, tmp_path, monkeypatch
-):
+def test_a_resumed_run_times_only_what_is_left(glyph_records, tiny_run, tmp_path, monkeypatch):
     folder = shutil.copytree(tiny_run[0], tmp_path / "tiny")
-    manifest = json.loads((folder / "run.json").read_text())
-    for stage in ("Pretraining", "Finetuning"):
-        del manifest["settings"][f"{stage}.curve_episodes"]
-    (folder / "run.json").write_text(json.dumps(manifest))
     monkeypatch.setattr(plan, "_LONG_RUN", 0)
-    bindings = ("Finetuning.curve_episodes=2", "finetune_steps=21")
-    done = call_train(glyph_records, folder, *bindings)
+    done = call_train(glyph_records, folder, "finetune_steps=21")
     assert done.status == 0, done.err
     assert re.search(r"Time here\n.*\nFine-tuning +1 ", done.err)
-    assert RunDir(folder).finetune.read_difficulties(21).shape == (2 * 4,)
-    assert "Finetuning.curve_episodes = None" in (folder / "config.gin").read_text()
     assert results(folder)[-1]["training"]["valid_curve"][-1][0] == 21
-    assert "has finished" in call_train(glyph_records, folder, *bindings).err
 
 
-def test_the_sgd_part_gives_chen_et_als_pretraining():
-    stage = config.load(["gin/scone_md.gin", "gin/parts/optimizer/sgd.gin"]).recipe.pretraining
+def test_the_papers_recipe_has_chen_et_als_pretraining():
+    stage = config.load(["gin/scone_md.gin"]).recipe.pretraining
     optimizer, epoch = stage.new_optimizer(), 3576
     assert (type(optimizer).__name__, optimizer.momentum, optimizer.nesterov) == ("SGD", 0.9, False)
     rates = [stage.rate(step) for step in (30 * epoch - 1, 30 * epoch, 60 * epoch, 90 * epoch - 1)]
