@@ -16,8 +16,8 @@ from scone_tf.data.store import ClassStore
 from scone_tf.system import console, files
 from scone_tf.system.console import log
 
+from . import copies, pool
 from . import journal as journals
-from . import pool
 from . import report as reports
 from .journal import Journal, Written
 from .plan import Options, Plan
@@ -48,7 +48,8 @@ def convert(options: Options, make_plan: Callable[[Options], Plan]) -> DatasetSp
             raise _taken(folder, "an unfinished conversion of other classes or with other flags")
         written = _write_missing(options, tasks, journal)
         spec = plan.spec(options.name, [entry.count for entry in written])
-        report = reports.build(options.source, fingerprint, plan, spec, written)
+        resaved = copies.pairs(journal, written) if plan.own_images else ()
+        report = reports.build(options.source, fingerprint, plan, spec, written, resaved)
         if not any(spec.images_per_class):
             first = report["rejected"][0]
             raise InputError(

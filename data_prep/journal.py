@@ -28,6 +28,7 @@ class Written:
         origins: Of each record, for people's own images.
         digests: Likewise, of each record's image.
         notes: The origin, kind and text of each warning about an image that was kept.
+        sketches: Of each record of people's own images, as `copies.sketch` gives them.
     """
 
     fingerprint: str
@@ -37,6 +38,7 @@ class Written:
     origins: list[str]
     digests: list[str]
     notes: list[tuple[str, str, str]] = dataclasses.field(default_factory=list)
+    sketches: list[str] = dataclasses.field(default_factory=list)
 
 
 class Journal:

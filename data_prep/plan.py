@@ -71,6 +71,7 @@ class Plan:
         own_images: Record each image's origin and look for duplicates. The benchmark's sources
             are too large for that, and have to stay as they are anyway.
         reading: How the images become pictures, unless that is the benchmark's way.
+        accepted: The images whose labels are a model's guesses that the user accepted.
     """
 
     splits: Sequence[Sequence[tuple[str, Images]]]
@@ -79,6 +80,7 @@ class Plan:
     rejected: Sequence[Rejection] = ()
     own_images: bool = False
     reading: Reading | None = None
+    accepted: Sequence[str] = ()
 
     @property
     def classes(self) -> list[tuple[str, Images]]:

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from scone_tf.images.notes import BLANK
 from scone_tf.system import console, files
 from scone_tf.system.console import log
 
+from .copies import Place
 from .journal import Written
 from .plan import Plan
 
@@ -24,7 +25,12 @@ _SHOWN_OF_A_KIND = 10
 
 
 def build(
-    source: str, fingerprint: str, plan: Plan, spec: DatasetSpec, written: Sequence[Written]
+    source: str,
+    fingerprint: str,
+    plan: Plan,
+    spec: DatasetSpec,
+    written: Sequence[Written],
+    resaved: Iterable[tuple[Place, Place]],
 ) -> dict[str, Any]:
     rejected = [*plan.rejected, *(pair for entry in written for pair in entry.rejected)]
     report = {
@@ -32,8 +38,10 @@ def build(
         "source": source,
         "fingerprint": fingerprint,
         "rejected": [{"file": origin, "reason": reason} for origin, reason in rejected],
-        "duplicates": _duplicates(spec, written),
+        "duplicates": _duplicates(spec, written, resaved),
     }
+    if plan.accepted:
+        report["accepted"] = list(plan.accepted)
     if plan.reading:
         notes = (note for entry in written for note in entry.notes)
         report["warnings"] = [
@@ -57,21 +65,23 @@ def reading(folder: Path) -> Reading | None:
         return Reading.upgrade(read(folder).get("reading", {}))
 
 
-def _duplicates(spec: DatasetSpec, written: Sequence[Written]) -> list[list[dict[str, str]]]:
-    """The groups of equal images that span more than one class."""
-    copies = collections.defaultdict(list)
-    for split in SPLITS:
-        for class_id in spec.classes(split):
-            entry = written[class_id]
-            for origin, digest in zip(entry.origins, entry.digests, strict=True):
-                copies[digest].append((class_id, split, origin))
+def _duplicates(
+    spec: DatasetSpec, written: Sequence[Written], resaved: Iterable[tuple[Place, Place]]
+) -> list[list[dict[str, str]]]:
+    """The groups of equal images that span more than one class, and the pairs of `resaved` ones."""
+    equal: dict[str, list[Place]] = collections.defaultdict(list)
+    for class_id, entry in enumerate(written):
+        for position, digest in enumerate(entry.digests):
+            equal[digest].append((class_id, position))
+    groups: list[Sequence[Place]] = [x for x in equal.values() if x[0][0] != x[-1][0]]
+    groups += [pair for pair in resaved if len({written[i].digests[n] for i, n in pair}) > 1]
+    splits = {class_id: split for split in SPLITS for class_id in spec.classes(split)}
     return [
         [
-            {"file": origin, "class": spec.class_names[i], "split": split}
-            for i, split, origin in group
+            {"file": written[i].origins[n], "class": spec.class_names[i], "split": splits[i]}
+            for i, n in group
         ]
-        for group in copies.values()
-        if group[0][0] != group[-1][0]
+        for group in groups
     ]
 
 

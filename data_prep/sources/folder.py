@@ -13,7 +13,7 @@ from scone_tf.core.reading import Reading
 from scone_tf.data.spec import SPLITS
 from scone_tf.images import intake
 from scone_tf.items import digests, reader
-from scone_tf.items.item import MODEL, Item, Items, Rejection
+from scone_tf.items.item import ACCEPTED, MODEL, Item, Items, Rejection
 from scone_tf.system import console
 from scone_tf.system.console import log
 
@@ -93,7 +93,8 @@ def plan(options: Options) -> Plan:
         classes = [list(found[split].items()) for split in SPLITS]
     else:
         classes = assign(found[""], splits.of_own_classes(options, list(found[""])))
-    return Plan(classes, rejected=rejected, own_images=True, reading=reading)
+    accepted = [_relative(item.name, root) for item in examples if item.labelled_by == ACCEPTED]
+    return Plan(classes, rejected=rejected, own_images=True, reading=reading, accepted=accepted)
 
 
 def _read(options: Options) -> Items:

@@ -55,11 +55,12 @@ def from_array(source: Any, reading: Reading) -> Raster:
         raise UnreadableImage(f"its values are of type {array.dtype}; give integers or floats")
     # Guessing the range from the values would misread a dark image.
     top = 1 if array.dtype.kind in "fb" else 255
-    is_byte_sized = reading.window == "full" and array.dtype == np.int64  # Python's own integers.
-    if (reading.window is None or is_byte_sized) and not _has_task_window(array, reading):
+    # No picture fills 32 or 64 bits, so 'full' takes small values in them for what they seem.
+    is_wide_integer = reading.window == "full" and array.dtype.kind == "i" and array.itemsize > 2
+    if (reading.window is None or is_wide_integer) and not _has_task_window(array, reading):
         if array.min() >= 0 and array.max() <= top:
             array = np.rint(array * np.float32(255 / top)).astype(np.uint8)
-        elif array.dtype not in _DEEP_TYPES:
+        elif array.dtype not in _DEEP_TYPES and not is_wide_integer:
             raise UnreadableImage(
                 "give integers from 0 to 255, or floats from 0 to 1; for other values, pass "
                 "reading=Reading(window=(low, high))"

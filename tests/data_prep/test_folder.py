@@ -76,22 +76,53 @@ def test_split_sizes(tmp_path, classes, flags, sizes):
     assert convert(tmp_path, *flags).spec.classes_per_split == sizes
 
 
-def test_split_folders_are_kept_and_leaks_are_reported(tmp_path):
+def test_split_folders_are_kept_and_an_image_in_two_is_left_out(tmp_path):
     contents = {
-        "Train/cat/1.jpg": jpeg(1), "Train/dog/1.jpg": jpeg(2), "val/owl/1.jpg": jpeg(3),
-        "test/cat/1.jpg": jpeg(4), "test/fox/copy.jpg": jpeg(2),
+        "Train/cat/1.jpg": jpeg(1), "Train/dog/1.jpg": jpeg(2), "Train/dog/2.jpg": jpeg(5),
+        "val/owl/1.jpg": jpeg(3), "test/fox/1.jpg": jpeg(4), "test/fox/copy.jpg": jpeg(2),
     }  # fmt: skip
     write_files(tmp_path / "in", contents)
     made = convert(tmp_path)
-    assert [*map(made.names, ["train", "valid", "test"])] == [
-        ["cat", "dog"],
-        ["owl"],
-        ["cat", "fox"],
-    ]
-    assert "more than one split: 'cat'" in made.err
-    assert "Train/dog/1.jpg (train class 'dog') = test/fox/copy.jpg (test class 'fox')" in made.err
-    pooled = Converted("folder", tmp_path / "in", tmp_path / "pooled", "--test_classes=4")
-    assert sorted(pooled.images["cat"]) == sorted([jpeg(1), jpeg(4)])
+    assert [*map(made.names, ["train", "valid", "test"])] == [["cat", "dog"], ["owl"], ["fox"]]
+    assert made.images["dog"] == [jpeg(5)] and made.images["fox"] == [jpeg(4)]
+    assert "its copy test/fox/copy.jpg 'fox'" in made.rejected["Train/dog/1.jpg"]
+
+
+def test_splits_that_share_classes_are_split_by_class(tmp_path):
+    for first, split in ((0, "train"), (100, "test")):
+        write_files(tmp_path / "in" / split, {f"c{n}/1.jpg": jpeg(first + n) for n in range(15)})
+    made = convert(tmp_path)
+    assert made.spec.classes_per_split == (5, 5, 5) and len(set(made.spec.class_names)) == 15
+    assert sorted(made.images["c3"]) == sorted([jpeg(3), jpeg(103)])
+    assert "more than one split" in made.err
+
+
+def test_a_copy_that_was_saved_again_is_reported(tmp_path):
+    marked = scene(1, 96, 96)
+    marked[40:52, 40:52] += 128
+    pictures = {
+        "train/a/1.jpg": scene(1, 96, 96),
+        "train/a/2.jpg": scene(2, 96, 96),
+        "test/b/1.jpg": marked,
+    }
+    write_files(
+        tmp_path / "in", {name: encoded(x, "JPEG", quality=92) for name, x in pictures.items()}
+    )
+    smaller = Image.fromarray(scene(2, 96, 96)).resize((80, 80))
+    write_files(tmp_path / "in", {"test/b/2.jpg": encoded(smaller, "JPEG", quality=60)})
+    made = convert(tmp_path)
+    assert len(made.report["duplicates"]) == 1
+    assert "train/a/2.jpg (train class 'a') = test/b/2.jpg (test class 'b')" in made.err
+
+
+def test_guesses_become_records_only_when_accepted(tmp_path):
+    rows = (
+        "path,label,labelled_by,predicted\n1.jpg,a,model,a\n2.jpg,b,model,a\n3.jpg,unknown,model,a"
+    )
+    write_files(tmp_path, {f"{n}.jpg": jpeg(n) for n in (1, 2, 3)} | {"t.csv": rows})
+    assert Converted("folder", tmp_path / "t.csv", tmp_path / "r1").images == {"b": [jpeg(2)]}
+    made = Converted("folder", tmp_path / "t.csv", tmp_path / "r2", "--accept_guesses")
+    assert made.images == {"a": [jpeg(1)], "b": [jpeg(2)]} and made.report["accepted"] == ["1.jpg"]
 
 
 def test_a_list_assigns_classes_to_splits_and_has_to_match(tmp_path):

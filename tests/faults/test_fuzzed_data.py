@@ -101,10 +101,10 @@ def test_a_table_keeps_its_sound_lines(tmp_path):
     path = tmp_path / "labels.csv"
 
     def read():
-        return label_table.read(label_table.LabelTable(path), tmp_path).rows
+        return label_table.read(label_table.LabelTable(path), tmp_path).examples()
 
     for data, rows in outcomes(path, spoilt_bytes(text.encode(), 400), read):
-        found = {(row.path, row.label) for row in rows}
+        found = {(os.path.basename(row.path), row.label) for row in rows}
         lines = data.splitlines()
         intact = {
             pair

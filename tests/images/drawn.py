@@ -77,3 +77,8 @@ def icc_profile(gamma, primaries=None):
     header = struct.pack(">I4xI4s4s4s12x4s", position, 2 << 24, b"mntr", space, b"XYZ ", b"acsp")
     header = header.ljust(68, b"\0") + tags[b"wtpt"][8:]
     return header.ljust(128, b"\0") + table + b"".join(tags.values())
+
+
+def prepare(data, shorter_side=512):
+    """The bytes that a record would hold."""
+    return intake.read(data, shorter_side=shorter_side).data

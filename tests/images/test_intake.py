@@ -2,7 +2,6 @@ import os
 import struct
 import subprocess
 import sys
-import warnings
 import zlib
 
 import numpy as np
@@ -10,9 +9,11 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from scone_tf.images import intake
+from scone_tf.core.box import Box
+from scone_tf.images import intake, notes
 from scone_tf.items import listing
 from tests.data.helpers import decoded, difference, encoded, noise, photo
+from tests.images.drawn import prepare
 
 PHOTO = photo()
 GREY = PHOTO[..., 0]
@@ -31,7 +32,7 @@ STORED = {
 
 
 def picture(data, shorter_side=512):
-    return decoded(intake.prepare(data, shorter_side))
+    return decoded(prepare(data, shorter_side))
 
 
 def over_white(rgba):
@@ -83,7 +84,7 @@ def test_an_animation_gives_its_first_frame(form):
 
 def test_a_plain_jpeg_is_kept_and_one_with_a_trailer_loses_nothing():
     data = encoded(PHOTO, "JPEG")
-    assert intake.prepare(data) == data
+    assert prepare(data) == data
     np.testing.assert_array_equal(picture(data + b"a phone's video"), decoded(data))
 
 
@@ -114,7 +115,7 @@ def png_header(width, height):
 )
 def test_a_file_without_a_picture_gives_its_reason(data, reason):
     with pytest.raises(intake.UnreadableImage, match=reason):
-        intake.prepare(data)
+        prepare(data)
 
 
 @pytest.mark.parametrize("form", ["JPEG", "PNG", "GIF", "WEBP", "BMP"])
@@ -124,7 +125,7 @@ def test_whatever_passes_despite_damage_decodes_in_tensorflow(form):
         data = bytearray(whole)
         data[rng.integers(min(len(data), 1500))] = rng.integers(256)
         try:
-            prepared = intake.prepare(bytes(data[: rng.choice([len(data), len(data) - 2])]), 64)
+            prepared = prepare(bytes(data[: rng.choice([len(data), len(data) - 2])]), 64)
         except intake.UnreadableImage:
             refused += 1
         else:
@@ -136,8 +137,8 @@ def test_whatever_passes_despite_damage_decodes_in_tensorflow(form):
 def test_heic_without_its_extra_names_the_extra():
     pytest.importorskip("pillow_heif")
     script = (
-        "import sys; sys.modules['pillow_heif'] = None; from scone_tf.data import intake; "
-        "intake.prepare(sys.stdin.buffer.read())"
+        "import sys; sys.modules['pillow_heif'] = None; from scone_tf.images import intake; "
+        "intake.read(sys.stdin.buffer.read())"
     )
     command = [sys.executable, "-c", script]
     assert (
@@ -231,11 +232,52 @@ def test_bitmaps_equal_their_raw_bytes(real_data):
     assert set(np.unique(drawing)) == {0, 255} and drawing.mean() > 200  # Black lines on white.
 
 
-def test_overlapping_reads_leave_the_warning_filters_as_they_were():
-    before = list(warnings.filters)
-    first, second = (intake.opened(encoded(noise())) for _ in range(2))
-    for step in (first.__enter__, second.__enter__):  # As two threads may.
-        step()
-    for reading in (first, second):
-        reading.__exit__(None, None, None)
-    assert warnings.filters == before
+@pytest.mark.parametrize("kind", ["PNG", "TIFF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_box_is_cut_from_the_upright_picture(tmp_path, orientation, kind):
+    exif, upright = Image.Exif(), photo(0, 40, 60)
+    exif[0x0112] = orientation
+    data = encoded(np.ascontiguousarray(STORED[orientation](upright)), kind, exif=exif)
+    cut = intake.read(data, box=Box(0.1, 0.25, 0.5, 1))
+    np.testing.assert_array_equal(decoded(cut.data), upright[10:, 6:30])
+    (tmp_path / "a").write_bytes(data)
+    assert intake.upright_size(tmp_path / "a") == (60, 40)
+
+
+def test_a_small_box_of_a_large_photo_keeps_its_pixels():
+    stripes = np.tile(np.uint8([0, 0, 255, 255]), (1600, 400))
+    cut = intake.read(
+        encoded(stripes, "JPEG", quality=98), shorter_side=64, box=Box(0, 0, 0.04, 0.04)
+    )
+    assert difference(decoded(cut.data)[..., 0], stripes[:64, :64]) < 3
+    assert intake.thumbnail(encoded(stripes), 20, box=Box(0, 0, 0.5, 0.25)).size == (20, 10)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+def test_the_capture_time_comes_from_exif(kind):
+    def taken(text):
+        exif = Image.Exif()
+        exif.get_ifd(0x8769)[0x9003] = text
+        return intake.read(encoded(noise(), kind, exif=exif.tobytes())).taken_at
+
+    assert taken("2024:05:01 10:02:03") == "2024-05-01T10:02:03"
+    assert taken("0000:00:00 00:00:00") is None
+
+
+def test_faint_texture_is_blank_only_without_colour():
+    grain = np.random.default_rng(0).integers(0, 6, (64, 64, 3), np.uint8)
+    pictures = [grain + np.uint8(colour) for colour in ([30, 70, 110], [9, 9, 9])]
+    pictures.append(np.full((64, 64, 3), (30, 70, 110), np.uint8))
+    kinds = [[note.kind for note in intake.read(each).notes] for each in pictures]
+    assert kinds == [[], ["blank"], ["blank"]]
+
+
+def test_a_runs_notes_give_one_warning_for_each_kind(caplog, monkeypatch):
+    monkeypatch.setattr(notes.log, "propagate", True)
+    summary = notes.Summary()
+    for number in range(600):
+        summary.add(f"{number}.tif", [notes.Note("pages", "it has more pages")])
+    summary.add("x.tif", [notes.Note("blank", "it is blank")])
+    summary.close()
+    pages, blank = caplog.messages
+    assert "0.tif: it has more pages" in pages and "595 more" in pages and "x.tif" in blank

@@ -15,10 +15,10 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 
-from scone_tf.images import image_limits, intake, rendering
+from scone_tf.images import image_limits, rendering
 from scone_tf.images.intake import UnreadableImage
 from tests.data.helpers import decoded, encoded, noise
-from tests.images.drawn import assert_shows, grey, icc_profile, scene, seen, tiff
+from tests.images.drawn import assert_shows, grey, icc_profile, prepare, scene, seen, tiff
 from tests.images.test_intake import STORED, oriented
 
 # The XYZ, under D50, of red, green and blue.
@@ -35,8 +35,8 @@ def linear(pixels):
 @pytest.mark.parametrize("size", [(24, 32), (1100, 1200)])
 def test_a_lossless_jpeg_reaches_tensorflow(size):
     data = bytes(imagecodecs.jpeg8_encode(grey(0, *size), lossless=True))
-    np.testing.assert_array_equal(decoded(intake.prepare(data, 0))[..., 0], grey(0, *size))
-    assert intake.prepare(data) == intake.prepare(encoded(grey(0, *size)))
+    np.testing.assert_array_equal(decoded(prepare(data, 0))[..., 0], grey(0, *size))
+    assert prepare(data) == prepare(encoded(grey(0, *size)))
 
 
 @pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
@@ -47,13 +47,13 @@ def test_a_jpeg_may_lack_its_end_marker_but_no_pixels(options):
             assert_shows(data[:-cut], decoded(data), 0)
     for cut in range(30, 400, 7):
         with pytest.raises(UnreadableImage, match="damaged"):
-            intake.prepare(data[:-cut])
+            prepare(data[:-cut])
 
 
 def test_a_jpeg_cut_between_restart_intervals_is_refused():
     data = encoded(noise(0, 64, 64), "JPEG", restart_marker_rows=1)
     with pytest.raises(UnreadableImage, match="damaged"):
-        intake.prepare(data[: data.rindex(b"\xff\xd1")])
+        prepare(data[: data.rindex(b"\xff\xd1")])
 
 
 def test_an_ill_typed_exif_tag_does_not_hide_the_orientation():
@@ -108,7 +108,7 @@ def archive():
 )
 def test_what_is_not_read_gets_its_true_cause(data, cause):
     with pytest.raises(UnreadableImage, match=cause) as refusal:
-        intake.prepare(data)
+        prepare(data)
     assert "damaged" not in str(refusal.value)
 
 
@@ -139,7 +139,7 @@ def test_srgb_and_broken_profiles_leave_a_jpeg_as_it_is():
     srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     for profile in (srgb, srgb[:150], b"nonsense"):
         data = encoded(scene(), "JPEG", icc_profile=profile)
-        assert intake.prepare(data) == data
+        assert prepare(data) == data
 
 
 def test_a_subject_that_white_would_hide_is_shown():
@@ -175,7 +175,7 @@ def test_shrinking_by_strips_gives_the_pixels_of_shrinking_at_once(orientation, 
     upright = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
     whole = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright).convert("RGB")
     expected = whole.resize((31, 20), Image.Resampling.LANCZOS, reducing_gap=3)
-    np.testing.assert_array_equal(decoded(intake.prepare(data, 20)), expected)
+    np.testing.assert_array_equal(decoded(prepare(data, 20)), expected)
 
 
 @pytest.mark.parametrize("orientation", STORED)

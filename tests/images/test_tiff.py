@@ -9,7 +9,7 @@ from PIL import Image
 from scone_tf.images import image_limits, intake
 from scone_tf.images.intake import UnreadableImage
 from tests.data.helpers import encoded
-from tests.images.drawn import as_rgb, assert_shows, grey, scene, seen, stretched, tiff
+from tests.images.drawn import as_rgb, assert_shows, grey, prepare, scene, seen, stretched, tiff
 from tests.images.test_intake import STORED
 
 TYPES = "uint8 int8 uint16 int16 uint32 int32 uint64 int64 float16 float32 float64"
@@ -202,7 +202,7 @@ REFUSED = {
 @pytest.mark.parametrize("cause", REFUSED)
 def test_a_tiff_past_a_limit_or_of_another_kind_gives_its_cause(cause):
     with pytest.raises(UnreadableImage, match=cause):
-        intake.prepare(REFUSED[cause]())
+        prepare(REFUSED[cause]())
 
 
 def test_only_the_chosen_page_of_a_stack_counts_against_the_limit(monkeypatch):
@@ -217,7 +217,7 @@ def test_a_spoilt_tiff_gives_a_picture_or_a_reason():
         data = bytearray(random_file(rng, "uint16")[0])
         data[rng.integers(min(len(data), 400))] = rng.integers(256)
         try:
-            intake.check_stored(intake.prepare(bytes(data)))
+            intake.check_stored(prepare(bytes(data)))
         except UnreadableImage as error:
             assert "its image" not in str(error)  # That is how the check of a record starts.
             refused += 1

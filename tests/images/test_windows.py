@@ -98,7 +98,7 @@ def test_each_type_of_sample_has_its_own_window(tmp_path):
     (tmp_path / "c").write_bytes(tiff(stretched(grey(), -1000, 400, np.int16)))
     settled = survey.with_task_windows(Reading(), [*tmp_path.iterdir(), tmp_path / "gone"])
     assert settled.task_windows == (("float", 280, 320), ("int16", -1000, 400))
-    assert Reading.from_json(json.loads(json.dumps(dataclasses.asdict(settled)))) == settled
+    assert Reading.upgrade(json.loads(json.dumps(dataclasses.asdict(settled)))) == settled
 
 
 def test_the_users_window_wins():
@@ -121,13 +121,25 @@ def test_a_query_outside_the_tasks_window_is_called_blank():
 
 
 def test_format_1_reads_as_it_did():
-    earlier = dataclasses.asdict(Reading.from_json({}))
+    earlier = dataclasses.asdict(Reading.upgrade({}))
     counts = stretched(grey(), 0, 4095, np.uint16)
     assert_shows(encoded(counts), (counts / 257).round(), 0, **earlier)
     colour = stretched(scene(), 0, 30000, np.uint16)
-    assert_shows(tiff(colour, photometric="rgb"), colour >> 8, 0, **earlier)
+    assert_shows(tiff(colour, photometric="rgb"), colour >> 8, 1, **earlier)
     assert_shows(tiff(grey() / np.float32(2)), grey() / 2, 0.5, **earlier)
-    assert_shows(grey().astype(np.uint16), grey(), 0, **earlier)
+    assert_shows(grey().astype(np.int64), grey(), 0, **earlier)
+    assert Reading.upgrade({"window": "legacy"}).window == "full"
+
+
+def test_a_query_that_the_tasks_window_clips_gets_a_note():
+    def notes(top, **settings):
+        return seen(tiff(np.linspace(0, top, 4000).reshape(50, 80).astype(np.uint16)), **settings)[
+            1
+        ]
+
+    task = [("uint16", 0, 1000)]
+    assert "50% of its values" in notes(2000, task_windows=task)["clipping"]
+    assert not notes(1010, task_windows=task) and not notes(2000, window=(0, 1000))
 
 
 @pytest.mark.parametrize(

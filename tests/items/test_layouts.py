@@ -1,24 +1,20 @@
 """Class folders, split folders and tables, as `--support` and `fit` take them."""
 
-import csv
-import io
 import os
 import subprocess
 
-import numpy as np
 import pytest
-import tensorflow as tf
 
 from scone_tf.core.errors import InputError
-from scone_tf.items import class_folders, listing
-from scone_tf.labelling import folders, inputs
-from scone_tf.system import spreadsheet
+from scone_tf.items import listing, reader
+from scone_tf.items.label_table import LabelTable
 from tests.data_prep.helpers import tar, write_files
+from tests.items.helpers import rows
 
 
 def layout(root, paths, **tables):
     write_files(root, dict.fromkeys(paths, "x") | tables)
-    return class_folders.read(root)[0]
+    return reader.read(root)
 
 
 @pytest.mark.parametrize(
@@ -36,7 +32,7 @@ def test_splits_are_known_by_any_usual_name(tmp_path, train, test):
     paths = [f"{split}/{name}/1.jpg" for split in (train, test) for name in ("cat", "dog")]
     found = layout(tmp_path, [*paths, "to_predict/1.jpg"])
     expected = zip(paths, ["cat", "dog"] * 2, ["train", "train", "test", "test"], strict=True)
-    assert set(found.rows) == set(expected)
+    assert set(rows(found, tmp_path)) == set(expected)
     assert [origin for origin, _ in found.rejected] == ["to_predict"]
 
 
@@ -46,13 +42,13 @@ def test_splits_are_known_by_any_usual_name(tmp_path, train, test):
 )
 def test_classes_may_sound_like_splits(tmp_path, classes):
     found = layout(tmp_path, [f"{name}/{n}/1.jpg" for n, name in enumerate(classes)])
-    assert {(row.label, row.split) for row in found.rows} == {(name, None) for name in classes}
+    assert {(row.label, row.split) for row in found} == {(name, None) for name in classes}
     assert not found.warnings
 
 
 def test_splits_under_unknown_names_get_a_warning(tmp_path):
     found = layout(tmp_path, [f"{a}/{b}/1.jpg" for a in ("lernen", "prüfen") for b in "xy"])
-    assert "the others are splits" in found.warnings[0]
+    assert "'x', 'y' recur" in found.warnings[0]
 
 
 def test_splits_without_classes_are_refused(tmp_path):
@@ -67,25 +63,17 @@ def test_a_split_may_have_a_table_in_place_of_class_folders(tmp_path):
         "test/metadata.jsonl": '{"file_name": "3.png", "label": 7}\n',
     }
     found = layout(tmp_path, ["train/1.jpg", "val/images/2.JPEG", "test/3.png"], **tables)
-    assert sorted(found.rows) == [
+    assert rows(found, tmp_path) == [
         ("test/3.png", "7", "test"),
         ("train/1.jpg", "dog", "train"),
         ("val/images/2.JPEG", "cat", "valid"),
     ]
 
 
-def test_support_pools_splits_and_says_so(tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr(folders.console.log, "propagate", True)
-    layout(tmp_path, ["train/a/1.jpg", "train/b/1.jpg", "test/a/2.jpg"])
-    assert sorted(folders.examples(tmp_path, 2)[1]) == ["a", "a", "b"]
-    assert "are splits, not classes" in caplog.text
-
-
 def test_two_spellings_of_an_accent_are_one_class(tmp_path):
-    layout(tmp_path, ["café/1.jpg", "cafe\u0301/2.jpg", "the\u0301/1.jpg"])
-    sizes = {name: len(paths) for name, paths in folders.class_folders(tmp_path).items()}
-    assert sizes == {"café": 2, "the\u0301": 1}
-    assert inputs.listed([b"", b""], ["thé", "x"], ["the\u0301"])[1] == ["the\u0301", "x"]
+    found = layout(tmp_path, ["café/1.jpg", "cafe\u0301/2.jpg", "the\u0301/1.jpg"])
+    assert [item.label for item in found] == ["café", "café", "the\u0301"]
+    assert reader.read(tmp_path, classes=["thé"]).items[-1].label == "thé"
 
 
 def test_folders_that_link_to_each_other_are_listed_once(tmp_path):
@@ -95,7 +83,9 @@ def test_folders_that_link_to_each_other_are_listed_once(tmp_path):
         for other in names:
             (tmp_path / name / f"a link to {other}").symlink_to(tmp_path / other)
     expected = {name: [tmp_path / name / "1.jpg"] for name in sorted(names)}
-    assert folders.class_folders(tmp_path) == expected
+    assert [(x.label, x.path) for x in reader.read(tmp_path)] == [
+        (k, str(v[0])) for k, v in expected.items()
+    ]
     assert listing.list_files(tmp_path) == [paths[0] for paths in expected.values()]
 
 
@@ -106,62 +96,55 @@ def test_a_very_deep_folder_is_listed(tmp_path):
         for _ in range(1100):
             os.mkdir(path := path + "/d")
         open(path + "/1.jpg", "w").close()
-        assert folders.queries(tmp_path) == [path + "/1.jpg"]
+        assert [item.path for item in reader.queries(tmp_path)] == [path + "/1.jpg"]
     finally:
         subprocess.run(["rm", "-r", tmp_path / "d"], check=True)  # Python's own would recurse.
 
 
 def test_an_archive_in_place_of_a_folder_is_to_be_unpacked(tmp_path):
     write_files(tmp_path, {"pets.tgz": tar({"a/1.jpg": b"x"})})
-    for find in (folders.class_folders, folders.queries):
+    for find in (reader.read, reader.queries):
         with pytest.raises(InputError, match="Unpack it"):
             find(tmp_path / "pets.tgz")
 
 
 @pytest.mark.parametrize(
-    ("separator", "encoding"), [(",", "utf-8"), (";", "cp1252"), ("\t", "utf-16")]
+    "name", ["#recycle", "@Recycle", "#snapshot", "@Recently-Snapshot", "x.lrdata"]
 )
-def test_corrected_predictions_are_examples(tmp_path, monkeypatch, separator, encoding):
-    monkeypatch.chdir(tmp_path)
-    labels = {"=1.jpg": "-grün", "x/a;=1+1.jpg": "owl", "x/b.jpg": "unknown", "x/c.jpg": ""}
-    ours = spreadsheet.csv_line(["path", "label", "score", "distance", "labelled_by"])
-    for path, label in labels.items():
-        cells = [spreadsheet.as_text(path, "./"), spreadsheet.as_text(label), "0.5", "1", "model"]
-        ours += spreadsheet.csv_line(cells)
-    assert '"x/a;=1+1.jpg"' in ours
-    saved = io.StringIO()
-    csv.writer(saved, delimiter=separator).writerows(csv.reader(io.StringIO(ours)))
-    write_files(
-        tmp_path, dict.fromkeys(labels, "x") | {"out/a.csv": saved.getvalue().encode(encoding)}
-    )
-    paths, names = inputs.listed("out/a.csv", None, ())
-    assert dict(zip(map(str, paths), names, strict=True)) == dict(list(labels.items())[:2])
-    last = folders.table_rows("out/a.csv")[-1]
-    assert (last.label, last.cells) == ("unknown", {"labelled_by": "model", "score": "0.5"})
+def test_a_programs_own_folder_holds_neither_a_class_nor_photos(tmp_path, name):
+    found = layout(tmp_path, ["a/1.jpg", "b/1.jpg", f"{name}/a/2.jpg", f"b/{name}/3.jpg"])
+    assert rows(found, tmp_path) == [("a/1.jpg", "a", None), ("b/1.jpg", "b", None)]
+    photos = reader.queries(tmp_path)
+    assert len(photos) == 2 and not found.rejected
+    assert photos.notes[0].count(name) == found.notes[0].count(name) == 2
 
 
-@pytest.mark.parametrize(
-    ("labels", "expected"),
-    [
-        (tf.constant([2, 0, 1]), [2, 0, 1]),
-        (np.uint8([[2], [0], [1]]), [2, 0, 1]),
-        ([[2], [0], [1]], [2, 0, 1]),
-        (list(tf.constant([2, 0, 1])), [2, 0, 1]),
-        (tf.constant([["grün"], ["a"], ["a"]]), ["grün", "a", "a"]),
-    ],
-)
-def test_labels_may_be_tensors_or_columns(labels, expected):
-    names = inputs.listed(np.zeros((3, 8, 9)), labels, ())[1]
-    assert names == expected and type(names[0]) is type(expected[0])
+def test_a_photo_library_gives_its_originals(tmp_path):
+    inside = ["originals/A/1.jpeg", "resources/derivatives/1_c.jpeg", "database/x.db", "Info.plist"]
+    write_files(tmp_path / "Field.photoslibrary", dict.fromkeys(inside, "x"))
+    assert [row[0] for row in rows(reader.queries(tmp_path), tmp_path)] == [
+        "Field.photoslibrary/originals/A/1.jpeg"
+    ]
 
 
-def test_one_hot_labels_are_refused_by_their_shape():
-    with pytest.raises(InputError, match=r"shape \(3,\).*argmax"):
-        inputs.listed(np.zeros((3, 8, 9)), np.eye(3, dtype=int), ())
+@pytest.mark.parametrize("name", ["_unlabeled", "Unlabeled", "unlabelled"])
+def test_a_folder_of_unlabelled_images_is_no_class_but_unknown_is(tmp_path, name):
+    found = layout(tmp_path, ["a/1.jpg", "unknown/1.jpg", f"{name}/1.jpg"])
+    assert [item.label for item in found.examples()] == ["a", "unknown"]
+    assert name in found.notes[0]
 
 
-def test_three_planes_stay_a_batch_but_the_order_of_axes_is_named(caplog, monkeypatch):
-    monkeypatch.setattr(folders.console.log, "propagate", True)
-    assert len(inputs.as_sources(np.zeros((5, 8, 9)))) == 5
-    assert len(inputs.listed(np.zeros((3, 8, 9)), [0, 1, 1], ())[0]) == 3 and not caplog.text
-    assert len(inputs.as_sources(np.zeros((3, 8, 9)))) == 3 and "channels first" in caplog.text
+def test_folders_that_differ_in_case_stay_classes_with_a_warning(tmp_path):
+    found = layout(tmp_path, ["fox/1.jpg", "Fox/1.jpg", "deer/1.jpg", "deer /1.jpg"])
+    assert len({item.label for item in found}) == 4
+    assert "'Fox' and 'fox', 'deer' and 'deer '" in found.warnings[0]
+
+
+def test_classes_that_lie_deeper_are_offered_and_can_be_taken(tmp_path):
+    taxa = layout(tmp_path / "taxa", ["Aves/owl/1.jpg", "Aves/wren/1.jpg", "Mammalia/fox/1.jpg"])
+    assert "--class_level=2" in taxa.notes[0] and not taxa.warnings
+    paths = ["A/fox/1.jpg", "A/deer/1.jpg", "B/boar/1.jpg", "B/fox/x/1.jpg", "C/deer/1.jpg"]
+    assert "'deer', 'fox' recur" in layout(tmp_path / "sites", paths).warnings[0]
+    found = reader.read(LabelTable(tmp_path / "sites", class_level=2))
+    assert rows(found, tmp_path / "sites") == [(x, x.split("/")[1], None) for x in sorted(paths)]
+    assert not found.warnings

@@ -3,14 +3,17 @@ import unicodedata
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pytest
 
 from scone_tf.core.errors import InputError
-from scone_tf.items import label_table
+from scone_tf.items import reader
+from scone_tf.items.label_table import LabelTable
 from tests.data_prep.helpers import Converted, jpeg, run, write_files
+from tests.items.helpers import rows as rows_of
 
-PLAIN = 'path,label\nimg/1.jpg,007\nimg/café 2.jpg,"Müller’s owl, barn"\nimg/3.jpg,NA\n'
-ROWS = [("img/1.jpg", "007"), ("img/café 2.jpg", "Müller’s owl, barn"), ("img/3.jpg", "NA")]
+PLAIN = 'path,label\nimg/1.jpg,007\nimg/café 2.jpg,"Müller’s owl, barn"\nimg/3.jpg,1E5\n'
+ROWS = [("img/1.jpg", "007"), ("img/café 2.jpg", "Müller’s owl, barn"), ("img/3.jpg", "1E5")]
 
 
 @pytest.fixture
@@ -19,8 +22,8 @@ def read(tmp_path):
 
     def read(content, column=None):
         write_files(tmp_path, {"labels.csv": content})
-        found = label_table.read(label_table.LabelTable(tmp_path / "labels.csv", None, column))
-        return found.rows, found.rejected
+        found = reader.read(LabelTable(tmp_path / "labels.csv", None, column))
+        return rows_of(found, tmp_path, sort=False), found.rejected
 
     return read
 
@@ -54,15 +57,12 @@ def test_tables_as_spreadsheets_save_them(read, spelling):
 def test_unusable_rows_are_listed_by_line(read):
     rows, rejected = read(PLAIN + "img/9.jpg,owl\nimg/1.jpg,\n")
     assert len(rows) == 3
-    assert rejected == [
-        ("labels.csv, line 5", "there is no file 'img/9.jpg'"),
-        ("labels.csv, line 6", "'img/1.jpg' has no label"),
-    ]
+    assert rejected == [("labels.csv, line 5", "there is no file 'img/9.jpg'")]
 
 
 def test_the_label_column_can_be_named(read):
     rows, _ = read(table("{};{};bird\n", "path;label;Kind of animal\n"), "kind of animal")
-    assert {row.label for row in rows} == {"bird"}
+    assert {label for _, label, _ in rows} == {"bird"}
 
 
 @pytest.mark.parametrize(
@@ -85,12 +85,14 @@ def test_an_ambiguous_table_is_refused(read, content, cause):
 
 
 def test_a_table_converts_with_its_splits_and_warnings(tmp_path):
-    rows = "path,label,split\n1.jpg,Cooper's hawk,Train\n2.jpg,cooper’s hawk,val\n1.jpg,owl,test\n"
-    write_files(tmp_path, {"1.jpg": jpeg(1), "2.jpg": jpeg(2), "labels.csv": rows})
+    rows = "path,label,split\n1.jpg,Cooper's hawk,Train\n2.jpg,cooper’s hawk,val\n3.jpg,owl,test\n"
+    write_files(
+        tmp_path, {"1.jpg": jpeg(1), "2.jpg": jpeg(2), "3.jpg": jpeg(3), "labels.csv": rows}
+    )
     made = Converted("folder", tmp_path / "labels.csv", tmp_path / "records")
-    assert made.images == {"Cooper's hawk": [jpeg(1)], "cooper’s hawk": [jpeg(2)], "owl": [jpeg(1)]}
+    assert made.images == {"Cooper's hawk": [jpeg(1)], "cooper’s hawk": [jpeg(2)], "owl": [jpeg(3)]}
     assert made.spec.classes_per_split == (1, 1, 1)
-    assert "differ only in case" in made.err and "Duplicates" in made.err
+    assert "differ only in case" in made.err
 
 
 FILES = {"train/01.jpg": "cat", "train/my b.png": "barn owl", "train/c.JPG": "猫"}
@@ -129,6 +131,18 @@ EXPORTS = {
         "annotation_id,annotator,id,image,pet\n",
     ),
     "Label Studio's JSON": export(TASK, "[", ",") + "]",
+    "Label Studio's renamed uploads": export(
+        "{label},/data/upload/3/0a1b2c3{n}-{name}", "choice,image\n"
+    ).replace("my b", "my_b"),
+    "Label Studio's choice over an imported label": export(
+        "{n},{label},{path},old,model,old",
+        "annotation_id,choice,path,label,labelled_by,predicted\n",
+    ),
+    "Label Studio's JSON over an imported label": export(TASK, "[", ",").replace(
+        '"data": {', '"data": {"label": "old", '
+    )
+    + "]",
+    "a column of folders": export("{name},x,train,{label}", "File,Note,RelativePath,Species\n"),
     "addresses": export("s3://pets/{path}?v=2,{label}").replace("my b", "my%20b"),
     "Roboflow": one_hot(", "),
     "Roboflow with semicolons": one_hot(";"),
@@ -151,31 +165,31 @@ def pets(tmp_path):
 
 def read_file(folder, content, encoding=None):
     write_files(folder, {"train.csv": content})
-    return label_table.read(label_table.LabelTable(folder / "train.csv", encoding))
+    return reader.read(LabelTable(folder / "train.csv", encoding))
 
 
 @pytest.mark.parametrize("tool", EXPORTS)
 def test_exports_of_labelling_tools(pets, tool):
     found = read_file(pets, EXPORTS[tool])
-    assert {row.path: row.label for row in found.rows} == FILES
-    assert not found.rejected and not found.warnings
+    assert {path: label for path, label, _ in rows_of(found, pets)} == FILES
+    assert len(found.examples()) == 3 and not found.rejected and not found.warnings
     assert "'barn owl', 'cat', '猫'" in found.notes[-1]
 
 
 def test_a_row_never_borrows_another_rows_file(pets):
     (pets / "test/01.jpg").unlink()
     found = read_file(pets, "train/01.jpg,cat\ntest/01.jpg,dog\nother/c.JPG,owl\n")
-    assert found.rows == [("train/01.jpg", "cat", None)] and len(found.rejected) == 2
+    assert rows_of(found, pets) == [("train/01.jpg", "cat", None)] and len(found.rejected) == 2
     uploads = "/data/upload/1/0000000{}-01.jpg,{}\n"
     found = read_file(pets, uploads.format(1, "cat") + uploads.format(2, "dog"))
-    assert not found.rows and "could be 'train/01.jpg'" in found.rejected[0].reason
+    assert not found.items and "train/01.jpg'" in found.rejected[0].reason
 
 
 def test_a_name_that_fits_two_files_is_not_guessed(pets):
     write_files(pets, {"labels.csv": "id,label\n01,cat\n2,dog\n"})
-    found = label_table.read(label_table.LabelTable(pets / "labels.csv"))
-    assert found.rows == [("test/2.jpg", "dog", None)]
-    assert "'test/01.jpg' or 'train/01.jpg'" in found.rejected[0].reason
+    found = reader.read(LabelTable(pets / "labels.csv"))
+    assert rows_of(found, pets) == [("test/2.jpg", "dog", None)]
+    assert f"'{pets}/test/01.jpg' or '{pets}/train/01.jpg'" in found.rejected[0].reason
 
 
 def test_valid_utf8_is_never_garbled(pets):
@@ -183,7 +197,7 @@ def test_valid_utf8_is_never_garbled(pets):
     for start in (0xC0, 0x141, 0x3B1, 0x430, 0x5D0, 0x3042, 0x732B, 0xAC00, 0x1F400):
         for _ in range(10):
             label = "".join(chr(start + n) for n in rng.integers(20, size=rng.integers(1, 4)))
-            assert read_file(pets, f"train/01.jpg,{label}").rows[0].label == label
+            assert read_file(pets, f"train/01.jpg,{label}").items[0].label == label
 
 
 @pytest.mark.parametrize(
@@ -193,7 +207,7 @@ def test_another_code_page_is_named_and_can_be_set(pets, encoding, label):
     content = f"path,label\ntrain/01.jpg,{label}\n".encode(encoding)
     assert "windows-1252" in (warning := read_file(pets, content).warnings[0])
     assert "--encoding" in warning
-    assert read_file(pets, content, encoding).rows[0].label == label
+    assert read_file(pets, content, encoding).items[0].label == label
     for wrong in ("utf-8", "klingon"):
         with pytest.raises(InputError, match="Check --encoding"):
             read_file(pets, content, wrong)
@@ -204,16 +218,16 @@ def test_several_labels_and_repeated_rows_are_reported(pets):
         "train/01.jpg,hot dog\ntrain/c.JPG,cat\ntest/1.jpg,dog\ntest/2.jpg,cat dog\ntrain/c.JPG,cat"
     )
     found = read_file(pets, rows)
-    repeats, several = found.warnings
-    assert len(found.rows) == 4 and "line 5" in repeats
+    (several,) = found.warnings
+    assert len(found) == 4 and "count once (1)" in found.notes[0]
     assert "several labels: 'cat dog'." in several
     found = read_file(
         pets,
         "file,a,b\ntest/1.jpg,1,1\ntest/2.jpg,0,0\ntrain/01.jpg,0,1\ntest/c.JPG,#N/A,1\nTotal,2,3",
     )
-    assert found.rows == [("train/01.jpg", "b", None)]
-    assert found.rejected[2] == ("train.csv, line 5", "'#N/A' under 'a' is neither 0 nor 1")
-    assert "several labels" in found.rejected[0].reason and "no label" in found.rejected[1].reason
+    assert rows_of(found, pets) == [("test/2.jpg", None, None), ("train/01.jpg", "b", None)]
+    assert found.rejected[1] == ("train.csv, line 5", "'#N/A' under 'a' is neither 0 nor 1")
+    assert "several labels" in found.rejected[0].reason
 
 
 def test_each_of_several_tables_is_converted(tmp_path):
@@ -224,3 +238,71 @@ def test_each_of_several_tables_is_converted(tmp_path):
     assert done.status == 0, done.err
     report = json.loads((tmp_path / "records/in/conversion.json").read_text())
     assert report["files"] == [["b/1.jpg"], ["a/1.jpg"]] and "'кот'" in done.err
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "{root}/cam2/a.jpg,dog\n{root}/cam1/b.jpg,cat",
+        "D:/survey/cam2/a.jpg,dog\nD:/survey/cam1/b.jpg,cat",
+        "D:/survey/gone/a.jpg,dog\nD:/survey/cam1/b.jpg,cat",
+        "D:/survey/gone/cam1/a.jpg,dog\nD:/survey/cam1/b.jpg,cat",
+        "survey/gone/a.jpg,dog\nsurvey/cam1/b.jpg,cat",
+        "a.jpg,cam2,dog\nb.jpg,cam1,cat",
+    ],
+)
+def test_a_deleted_photos_label_lands_on_no_other(tmp_path, content):
+    write_files(tmp_path, dict.fromkeys(["a.jpg", "cam1/a.jpg", "cam1/b.jpg", "cam2/c.jpg"], "x"))
+    header = "file,place,label\n" if content.startswith("a.jpg") else ""
+    found = read_file(tmp_path, header + content.format(root=tmp_path))
+    assert rows_of(found, tmp_path) == [("cam1/b.jpg", "cat", None)]
+    assert "there is no file" in found.rejected[0].reason
+
+
+def test_a_table_whose_only_photo_is_gone_finds_no_other(pets):
+    with pytest.raises(InputError, match="There is no 'gone/c.JPG'"):
+        read_file(pets, "path,label\ngone/c.JPG,cat")
+    (pets / "train/01.jpg").unlink()
+    assert rows_of(read_file(pets, "01,cat\nc,dog"), pets) == [("train/c.JPG", "dog", None)]
+
+
+def test_two_columns_of_folders_are_joined_to_the_names(tmp_path):
+    labels = {("N", "100"): "fox", ("N", "101"): "deer", ("S", "100"): "owl"}
+    write_files(tmp_path, {f"{site}/{card}/1.JPG": "x" for site, card in labels})
+    lines = [f"{card};1.JPG;{label};{site}" for (site, card), label in labels.items()]
+    found = read_file(tmp_path, "\n".join(["Karte;Datei;Art;Ort", *lines]))
+    assert rows_of(found, tmp_path) == [(f"{a}/{b}/1.JPG", x, None) for (a, b), x in labels.items()]
+
+
+def test_a_file_with_two_labels_is_no_example(pets):
+    found = read_file(
+        pets, "image,choice,annotator\ntest/1.jpg,fox,1\ntest/2.jpg,fox,1\ntest/1.jpg,deer,2"
+    )
+    assert rows_of(found, pets) == [("test/1.jpg", None, None), ("test/2.jpg", "fox", None)]
+    assert "test/1.jpg ('fox' and 'deer')" in found.warnings[0]
+
+
+def test_a_workbook_is_read_from_the_sheet_that_names_files(pets):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me", "first"])
+    sheet = book.create_sheet()
+    for row in (
+        ["Survey"],
+        [],
+        ["File", "Class", "Site"],
+        ["test/1.jpg", 7, "N"],
+        ["test/2.jpg", "007"],
+    ):
+        sheet.append(row)
+    book.save(pets / "a.xlsx")
+    found = reader.read(pets / "a.xlsx")
+    assert [(x.label, x.columns) for x in found] == [("7", {"Site": "N"}), ("007", {"Site": ""})]
+
+
+@pytest.mark.parametrize(
+    "content", ["file\ntest/1.jpg\n", "test/1.jpg\n", "id,photo\n1,test/1.jpg"]
+)
+def test_a_table_of_queries_needs_no_labels(pets, content):
+    write_files(pets, {"q.csv": content})
+    found = reader.queries(pets / "q.csv")
+    assert rows_of(found, pets) == [("test/1.jpg", None, None)] and not found.rejected
