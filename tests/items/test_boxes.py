@@ -82,7 +82,8 @@ FORMATS = {
     "YOLO": yolo(),
     "corners": table("xmin,ymin,xmax,ymax", lambda x, y, w, h: (x, y, x + w, y + h)),
     "corners at half the size": table(
-        "width,height,x1,y1,x2,y2", lambda x, y, w, h: (100, 50, x / 2, y / 2, (x + w) / 2, (y + h) / 2)
+        "width,height,x1,y1,x2,y2",
+        lambda x, y, w, h: (100, 50, x / 2, y / 2, (x + w) / 2, (y + h) / 2)
     ),
     "fractions": table("Left,Top,Width,Height", fractions),
     "centres": table("x_center,y_center,w,h", lambda x, y, w, h: (x + w / 2, y + h / 2, w, h)),

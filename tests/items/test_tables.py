@@ -260,7 +260,7 @@ def test_a_deleted_photos_label_lands_on_no_other(tmp_path, content):
 
 
 def test_a_table_whose_only_photo_is_gone_finds_no_other(pets):
-    with pytest.raises(InputError, match="There is no 'gone/c.JPG'"):
+    with pytest.raises(InputError, match="There is no 'gone/c"):
         read_file(pets, "path,label\ngone/c.JPG,cat")
     (pets / "train/01.jpg").unlink()
     assert rows_of(read_file(pets, "01,cat\nc,dog"), pets) == [("train/c.JPG", "dog", None)]

@@ -114,7 +114,7 @@ def test_paths_resolve_from_any_folder_and_never_to_another_picture(tmp_path, mo
 
 
 def test_an_earlier_releases_path_that_fits_two_files_is_not_guessed():
-    text = "path,label,score,distance,labelled_by,predicted\np/1.jpg,a,1,0,model,b\np/2.jpg,a,1,0,model,b"
+    text = "path,label,labelled_by,predicted\np/1.jpg,a,model,b\np/2.jpg,a,model,b"
     write_files(Path(), {"p/1.jpg": "1", "p/2.jpg": "2", "day2/p/1.jpg": "3", "day2/l.csv": text})
     assert verdicts("day2/l.csv") == [("p/2.jpg", "a", "person")]
 
