@@ -21,7 +21,7 @@ MIN_CONFIDENCE = 0.2  # What MegaDetector's authors advise for its version 5.
 # The headings of our own tables, without case and punctuation.
 _OURS = re.compile(
     r"path|(label|score)\d*|distance|nearest|labelledby|predicted|warning|group|takenat|box|digest"
-    r"|root|noclass|reason|sameas|top|calibrated|format"
+    r"|root|noclass|reason|sameas|top|calibrated|format|vouched"
 )
 _OUR_GUESSES = re.compile(r"predicted|nearest|label\d+")
 _CONFIDENCES = ("conf", "confidence", "score")  # Of a detector.
@@ -88,7 +88,7 @@ def read_unresolved(table: LabelTable, classes: Sequence[Any] = ()) -> Items:
     paths = table_columns.by_heading(content.readings)
     if paths is None:
         raise InputError(f"{table} has no column of image paths. Head that column `path`.")
-    files = table_paths.AsWritten(content.path.parent)
+    files = table_paths.AsWritten()
     return _Rows(table, content, paths, classes, labelled=True, unresolved=True).read(files)
 
 
@@ -329,7 +329,8 @@ class _Rows:
                 f"Rows of {name} whose labelled_by is {console.some(sorted(self._odd_authors))} "
                 "count as the model's. To confirm a row, set it to person."
             )
-        if "predicted" not in self._at and self._is_ours:
+        has_guesses = any(item.labelled_by == MODEL for item in found)
+        if "predicted" not in self._at and self._is_ours and has_guesses:
             found.warnings.append(
                 f"{name} has no column `predicted`, so a corrected label cannot be told from a "
                 "guess. Write person under `labelled_by` in the rows that are yours."

@@ -208,16 +208,10 @@ class Files(Protocol):
 
 
 class AsWritten:
-    """Takes each path on trust. The first one shows whether they start from the table's folder."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = str(folder) if folder.parts else ""
-        self._start: str | None = None
+    """Takes each path on trust."""
 
     def find(self, cell: str, root: str, digest: str | None, is_labelled: bool) -> str:
-        if self._start is None:
-            self._start = self._folder if os.path.exists(os.path.join(self._folder, cell)) else ""
-        return os.path.join(root or self._start, cell)
+        return os.path.join(root, cell)
 
     def finish(self, found: Items, table: str) -> None:
         pass

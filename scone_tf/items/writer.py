@@ -24,6 +24,7 @@ class Layout:
         classes: All classes, since one of them may be called 'unknown'.
         columns: The user's own columns. By default they are those of the first item.
         root: The folder where relative paths start, if that is not the table's.
+        omit: Headings of ours to leave out.
     """
 
     def __init__(
@@ -32,6 +33,7 @@ class Layout:
         classes: Sequence[Any],
         columns: Sequence[str] | None,
         root: str | None,
+        omit: Sequence[str] = (),
     ) -> None:
         self._no_class, self._root = labels.no_class_word(classes), root
         ours = ["path", "label", *headings, "labelled_by", "predicted"]
@@ -40,7 +42,7 @@ class Layout:
             ours.append("root")
         if self._no_class != UNKNOWN:
             ours.append("no_class")
-        self._ours = list(dict.fromkeys(ours))
+        self._ours = [heading for heading in dict.fromkeys(ours) if heading not in omit]
         self._users = None if columns is None else self._renamed(columns)
 
     def _renamed(self, columns: Sequence[str]) -> dict[str, str]:

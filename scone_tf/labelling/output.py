@@ -166,6 +166,7 @@ def table(
     *,
     classes: Sequence[Any] = (),
     columns: Sequence[str] | None = None,
+    omit: Sequence[str] = (),
 ) -> Iterator[Callable[[Item, Mapping[str, Any]], None]]:
     """Gives a function that writes an item, with its further cells, to `path` or standard output.
 
@@ -176,9 +177,11 @@ def table(
         headings: Of the further cells.
         classes: All classes, since one of them may be called 'unknown'.
         columns: The user's own columns. By default they are those of the first item.
+        omit: Headings of ours to leave out, such as `predicted` for those who must not see it.
     """
     is_elsewhere = path is not None and path.parent.resolve() != Path.cwd().resolve()
-    layout = writer.Layout(headings, classes, columns, os.getcwd() if is_elsewhere else None)
+    root = os.getcwd() if is_elsewhere else None
+    layout = writer.Layout(headings, classes, columns, root, omit)
     with contextlib.ExitStack() as stack:
         if path is None:
             write = writer.text_rows(_standard_output(), form, layout)

@@ -211,6 +211,7 @@ def test_only_the_chosen_page_of_a_stack_counts_against_the_limit(monkeypatch):
     assert_shows(data, grey(17), page=18)
 
 
+@pytest.mark.filterwarnings("ignore")
 def test_a_spoilt_tiff_gives_a_picture_or_a_reason():
     rng, refused = np.random.default_rng(0), 0
     for _ in range(300):

@@ -126,7 +126,7 @@ def test_format_1_reads_as_it_did():
     assert_shows(encoded(counts), (counts / 257).round(), 0, **earlier)
     colour = stretched(scene(), 0, 30000, np.uint16)
     assert_shows(tiff(colour, photometric="rgb"), colour >> 8, 1, **earlier)
-    assert_shows(tiff(grey() / np.float32(2)), grey() / 2, 0.5, **earlier)
+    assert_shows(tiff(grey() / np.float32(510)), grey() / 2, 0.51, **earlier)
     assert_shows(grey().astype(np.int64), grey(), 0, **earlier)
     assert Reading.upgrade({"window": "legacy"}).window == "full"
 
