@@ -15,6 +15,7 @@ from scone_tf.system.console import log
 SCHEME = "hf://"
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
+_SHARDS = f"{WEIGHTS}.index.json"
 
 
 class Repository:
@@ -45,8 +46,25 @@ class Repository:
         return {name: array.astype(np.float32, copy=False) for name, array in arrays.items()}
 
     def _lacks(self, name: str) -> InputError:
-        pickles = " Pickled weights can run code, so convert them first." * (name == WEIGHTS)
-        return InputError(f"{self.location} has no {name}. Use a model that has one.{pickles}")
+        if name != WEIGHTS:
+            return InputError(f"{self.location} has no {name}. Use a model that has one.")
+        if self._has(_SHARDS):
+            return InputError(
+                f"The weights of {self.location} are split over several files. Join them into one "
+                "with transformers' `save_pretrained(folder, max_shard_size='100GB')`, and give "
+                "that folder."
+            )
+        return InputError(
+            f"{self.location} has no {name}. Use a model that has one. Pickled weights can run "
+            "code, so convert them first."
+        )
+
+    def _has(self, name: str) -> bool:
+        try:
+            self.file(name)
+        except InputError:
+            return False
+        return True
 
 
 class _Remote(Repository):
@@ -65,21 +83,18 @@ class _Remote(Repository):
         import huggingface_hub  # Slow to import, and our own models do not need it.
         from huggingface_hub import errors
 
-        def fetch(cached: bool) -> Path:
-            return Path(
-                huggingface_hub.hf_hub_download(
-                    self._repository, name, revision=self._revision, local_files_only=cached
-                )
-            )
-
         try:
-            try:
-                # Asking the hub first would slow every start, and let the weights change unseen.
-                path = fetch(cached=True)
-            except errors.LocalEntryNotFoundError:
+            # Asking the hub first would slow every start, and let the weights change unseen. And
+            # `hf_hub_download` sends telemetry even when it is told to stay local.
+            found = huggingface_hub.try_to_load_from_cache(
+                self._repository, name, revision=self._revision
+            )
+            if not isinstance(found, str):
                 if name == WEIGHTS:
                     log.info("Downloading %s. Later runs will use this copy.", self.name)
-                path = fetch(cached=False)
+                found = huggingface_hub.hf_hub_download(
+                    self._repository, name, revision=self._revision
+                )
         except errors.RemoteEntryNotFoundError:
             raise self._lacks(name) from None
         except errors.GatedRepoError:
@@ -103,6 +118,7 @@ class _Remote(Repository):
                 f"Cannot download {name} of {self.name} ({cause}). Check the name and the "
                 "connection. Without one, copy the model's files into a folder and give its path."
             ) from None
+        path = Path(found)
         self._revision = path.parent.name  # The commit, so that all files belong together.
         return path
 

@@ -6,6 +6,8 @@ import http.server
 import io
 import os
 import shutil
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -13,9 +15,10 @@ import pytest
 from huggingface_hub import constants
 from PIL import Image
 
-from scone_tf import FewShotClassifier, predict
+import scone_tf
 from scone_tf.core.errors import InputError
 from scone_tf.storage import model_store
+from scone_tf.storage.pretrained import hub as hub_module
 from tests.miniatures import call, call_evaluate
 from tests.storage.pretrained import foreign
 
@@ -121,6 +124,28 @@ def test_pickled_weights_are_not_fetched(hub, tmp_path):
     assert not any("pytorch_model" in request for request in hub.requests)
 
 
+def test_a_cached_model_sends_no_telemetry(hub):
+    model_store.load("hf://us/tiny")
+    hub.requests.clear()
+    settings = {"HF_ENDPOINT": constants.ENDPOINT, "HF_HOME": str(hub.root / "home")}
+    settings |= {"HF_HUB_CACHE": constants.HF_HUB_CACHE, "NO_PROXY": "127.0.0.1"}
+    script = (  # A new process, since the client reports once in each. It needs no TensorFlow.
+        "import runpy, sys; "
+        "runpy.run_path(sys.argv[1])['find']('hf://us/tiny').file('model.safetensors')"
+    )
+    subprocess.run([sys.executable, "-c", script, hub_module.__file__], env=settings, check=True)
+    assert not hub.requests
+
+
+def test_weights_in_several_files_get_their_own_advice(hub, tmp_path):
+    folder = tmp_path / "us" / "tiny"
+    (folder / "model.safetensors").rename(folder / "model-00001-of-00001.safetensors")
+    (folder / "model.safetensors.index.json").write_text("{}")
+    for reference in ("hf://us/tiny", str(folder)):
+        with pytest.raises(InputError, match="split over several files"):
+            model_store.load(reference)
+
+
 def test_without_a_connection_a_folder_is_suggested(hub, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(InputError, match=r"Cannot download.*into a folder"):
@@ -141,6 +166,8 @@ def photos(real_data, tmp_path):
 @real_weights
 @pytest.mark.slow
 def test_the_default_labels_real_photos_and_rejects_noise(photos):
+    from scone_tf import predict
+
     noise = np.random.default_rng(0).integers(0, 256, (200, 200, 3), np.uint8)
     (photos / "query" / "unknown").mkdir()
     Image.fromarray(noise).save(photos / "query" / "unknown" / "noise.png")
@@ -154,7 +181,9 @@ def test_the_default_labels_real_photos_and_rejects_noise(photos):
 @pytest.mark.slow
 @pytest.mark.parametrize("depth", [18, 50])
 def test_real_resnets_label_real_photos(photos, depth):
-    classifier = FewShotClassifier(f"hf://timm/resnet{depth}.a1_in1k").fit(photos / "support")
+    classifier = scone_tf.FewShotClassifier(f"hf://timm/resnet{depth}.a1_in1k").fit(
+        photos / "support"
+    )
     assert classifier.score(photos / "query") == 1
 
 
