@@ -1,15 +1,31 @@
 """What every feature extractor offers."""
 
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import keras
 import numpy as np
 
 from scone_tf.core.episode import Tensor
+from scone_tf.core.origin import Origin
 from scone_tf.layers import module
 from scone_tf.layers.context import Context, Modulation, Moments
 from scone_tf.layers.film import Film
 from scone_tf.layers.normalization import BatchNorm
+
+
+class Portion(NamedTuple):
+    """A run of a backbone's layers that treats each image alone, for an `Embedder` to run.
+
+    Attributes:
+        function: Like the backbone's `call`.
+        shape: Of its float32 result for one image.
+        takes_images: Otherwise it takes an earlier portion's results.
+    """
+
+    function: Callable[..., Tensor]
+    shape: tuple[int, ...]
+    takes_images: bool
 
 
 class Backbone(module.Module):
@@ -21,11 +37,13 @@ class Backbone(module.Module):
         follows_precision: Whether it computes in the dtype of its input, and so can use 16 bits.
         takes_pixels: Whether it wants values from 0 to 255, which it standardises itself.
         brings_weights: Whether `create_weights` gives weights that were trained elsewhere.
+        origin: That of its last learner, from which the next takes what the weights have seen.
     """
 
     follows_precision = True
     takes_pixels = False
     brings_weights = False
+    origin: Origin | None = None
 
     def __init__(self) -> None:
         super().__init__("backbone")

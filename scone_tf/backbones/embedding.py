@@ -5,13 +5,13 @@ import contextvars
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
 from scone_tf.backbones import recomputing
-from scone_tf.backbones.base import Backbone
+from scone_tf.backbones.base import Backbone, Portion
 from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import InputError, suggestion
 from scone_tf.core.preprocessing import Preprocessing
@@ -36,9 +36,11 @@ class Execution:
             computed again, a chunk at a time. None keeps all.
         pad: Pad each pass to a multiple of `chunk_size`, so that few shapes get compiled and tuned.
         xla: Compile the backbone, and in training as much of the step as has fixed shapes.
-        for_cpu: Convolve by the routes that are faster on a CPU, such as Winograd's.
+        for_cpu: Take the routes that are faster on a CPU, such as Winograd's convolution.
         by_segments: Where images are normalised together, keep only the inputs of the backbone's
             segments for the backward pass. It takes effect only with `taped_images`.
+        one_pass: The caller keeps to `chunk_size` when it takes no gradients. That spares a loop,
+            which takes long to trace.
     """
 
     precision: str = "float32"
@@ -48,6 +50,7 @@ class Execution:
     xla: bool = False
     for_cpu: bool = False
     by_segments: bool = False
+    one_pass: bool = False
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
@@ -72,7 +75,7 @@ class Execution:
         if not self.pad:
             return images
         extra = -tf.shape(images)[0] % self.chunk_size
-        padded = tf.pad(images, [[0, extra], [0, 0], [0, 0], [0, 0]])
+        padded = tf.pad(images, [[0, extra]] + [[0, 0]] * (len(images.shape) - 1))
         return tf.ensure_shape(padded, [None, *images.shape[1:]])
 
 
@@ -84,17 +87,37 @@ def current_execution() -> Execution:
     return _current.get()
 
 
+class PaddedImages(NamedTuple):
+    """Images for one training pass of a fixed shape.
+
+    Attributes:
+        images: uint8 [rows, size, size, 3].
+        mask: float32 [rows], 0 for padding.
+    """
+
+    images: Tensor
+    mask: Tensor
+
+
 class Embedder:
     """Maps uint8 images [count, size, size, 3] to float32 features [count, feature_size].
 
     Its execution is fixed, since a backward pass may be traced after the scope has ended.
+
+    Args:
+        portion: Runs in place of the whole backbone.
     """
 
     def __init__(
-        self, backbone: Backbone, preprocessing: Preprocessing, execution: Execution
+        self,
+        backbone: Backbone,
+        preprocessing: Preprocessing,
+        execution: Execution,
+        portion: Portion | None = None,
     ) -> None:
         self._backbone, self._preprocessing, self.execution = backbone, preprocessing, execution
         self.feature_size = backbone.feature_size(preprocessing.image_size)
+        self._portion = portion or Portion(backbone, (self.feature_size,), takes_images=True)
         self._compiled_pass = tf.function(self._plain_pass, jit_compile=True, autograph=False)
 
     def __call__(
@@ -106,9 +129,20 @@ class Embedder:
         normalised together, and so pass as one whatever their number.
 
         Args:
+            images: A tensor, or `PaddedImages`.
             taped: How many images already use the budget of `Execution.taped_images`.
         """
-        images = self._checked(images)
+        features, moments = self._unprojected(state, images, training, taped)
+        return (tf.matmul(features, state.projection) if state.projects else features), moments
+
+    def _unprojected(
+        self, state: EncoderState, images: Tensor, training: bool, taped: Tensor
+    ) -> tuple[Tensor, Moments]:
+        if isinstance(images, PaddedImages):
+            pixels = self._checked(images.images)
+            return self._pass(*self._with_weights(state), pixels, images.mask, training)
+        if self._portion.takes_images:
+            images = self._checked(images)
         state, frozen = self._with_weights(state)
         if self._backbone.batch_norms() and not state.moments:
             return self._together(state, frozen, images, training)
@@ -122,13 +156,9 @@ class Embedder:
         rest = recomputing.recomputed_in_chunks(
             lambda state, chunk: self._at_once(state, frozen, chunk, False),
             lambda state, chunk: self._at_once(state, frozen, chunk, True),
-            state, images[kept:], size, tf.TensorSpec([self.feature_size]),
+            state, images[kept:], size, tf.TensorSpec(self._portion.shape),
         )  # fmt: skip
         return tf.concat([first, rest], 0), state.moments
-
-    def masked(self, state: EncoderState, images: Tensor, mask: Tensor) -> tuple[Tensor, Moments]:
-        """One training pass on padded images. `mask` is float32 [count], and 0 for padding."""
-        return self._pass(*self._with_weights(state), self._checked(images), mask, True)
 
     @functools.cached_property
     def activations_per_image(self) -> int:
@@ -190,14 +220,15 @@ class Embedder:
         segment: int | None = None,
     ) -> tuple[Tensor, Moments]:
         """Runs the backbone or one segment of it. Compiling and recomputing need it to be pure."""
-        if segment in (None, 0):
+        if self._portion.takes_images and segment in (None, 0):
             x = self._standardised(x, state)
         values = tf.nest.map_structure(tf.stop_gradient, frozen) | state.weights
         pairs = [(weight, values[weight.path]) for weight in self._backbone.replaceable_weights()]
-        context = Context(state, mask, training, self.execution.for_cpu)
+        dtype = DTYPES[self.execution.precision]
+        context = Context(state, mask, training, self.execution.for_cpu, dtype)
         with keras.StatelessScope(pairs):
             if segment is None:
-                x = tf.cast(self._backbone(x, context=context), tf.float32)
+                x = tf.cast(self._portion.function(x, context=context), tf.float32)
             else:
                 x = self._backbone.segments()[segment](x, context=context)
         return x, context.measured
@@ -281,9 +312,10 @@ class Embedder:
         return features[: tf.shape(images)[0]]
 
     def _in_chunks(self, state: EncoderState, frozen: dict[str, Tensor], images: Tensor) -> Tensor:
-        if images.shape[0] == 1:  # As in a LiteRT file, which is better off without a loop.
+        # A LiteRT file takes one image, and is better off without a loop.
+        if self.execution.one_pass or images.shape[0] == 1:
             return self._at_once(state, frozen, images, False)
         return recomputing.in_chunks(
             lambda state, chunk: self._at_once(state, frozen, chunk, False),
-            state, images, self.execution.chunk_size, tf.TensorSpec([self.feature_size]),
+            state, images, self.execution.chunk_size, tf.TensorSpec(self._portion.shape),
         )  # fmt: skip

@@ -14,35 +14,6 @@ from typing import Any
 from scone_tf.core.errors import BadSetting, InputError, suggestion
 
 REGISTRY: dict[str, type] = {}
-# The parts of the first release. A user's part may be older than any later one of ours, and so
-# keeps its name.
-_RESERVED = frozenset(
-    [
-        "AnilHead",
-        "Classifier",
-        "Cnaps",
-        "Conv4",
-        "CosineHead",
-        "CosinePrototypeHead",
-        "EstHead",
-        "EuclideanHead",
-        "FeatHead",
-        "GeneratedHead",
-        "LogShotConditioning",
-        "LogisticHead",
-        "MahalanobisHead",
-        "Maml",
-        "MetricLearner",
-        "ProjectedHead",
-        "ProtoMaml",
-        "ResNet",
-        "ResNet12",
-        "ShotConditioning",
-        "SurLearner",
-        "ViT",
-        "WhitenedHead",
-    ]
-)
 
 
 class Part:
@@ -72,10 +43,14 @@ def is_ours(cls: type) -> bool:
     return cls.__module__.startswith("scone_tf.")
 
 
+def declares(part: Part, attribute: str) -> bool:
+    """Whether the part's own class sets a flag. A subclass may replace what it was true of."""
+    return bool(vars(type(part)).get(attribute))
+
+
 def add(cls: type) -> None:
     taken = REGISTRY.get(cls.__name__)
-    gives_way = taken and is_ours(taken) and cls.__name__ not in _RESERVED
-    if taken and not gives_way and _home(taken) != _home(cls):
+    if taken and _home(taken) != _home(cls):
         raise InputError(
             f"{cls.__module__} registers {cls.__name__}, but {taken.__module__} already has a part "
             "of that name. Saved models know parts by their names, so rename yours."
@@ -92,6 +67,12 @@ def import_extension(name: str, place: str) -> None:
         raise InputError(f"{place}: {error}. Install it, or add it to $PYTHONPATH.") from None
     finally:
         sys.path.pop()
+
+
+def import_extensions() -> None:
+    """Imports the modules that $SCONE_PARTS names."""
+    for name in filter(None, os.environ.get("SCONE_PARTS", "").split(",")):
+        import_extension(name.strip(), "$SCONE_PARTS")
 
 
 def setting_names(cls: type) -> list[str]:
@@ -145,9 +126,8 @@ def build(description: Any) -> Any:
         return description
     options = {name: build(value) for name, value in description.items()}
     kind = options.pop("kind")
-    if kind not in _RESERVED:
-        for name in filter(None, os.environ.get("SCONE_PARTS", "").split(",")):
-            import_extension(name.strip(), "$SCONE_PARTS")
+    if kind not in REGISTRY:
+        import_extensions()
     if kind not in REGISTRY:
         raise BadSetting(
             f"It uses {kind!r}, which this scone_tf does not have. Upgrade it, or set "

@@ -20,8 +20,15 @@ def membership(labels: Tensor) -> Tensor:
     )
 
 
+def is_padded(labels: Tensor) -> bool:
+    """Whether labels are one-hot float32 [count, classes], with rows and columns of padding."""
+    return tf.convert_to_tensor(labels).shape.rank == 2
+
+
 def shots_of(labels: Tensor) -> Tensor:
-    """Each class's number of images, int64 [way]."""
+    """Each class's number of images, int64 [way]; for padded labels, float32 [classes]."""
+    if is_padded(labels):
+        return tf.reduce_sum(labels, 0)
     # TensorFlow keeps int32 on the host, which would have to wait for the GPU to fetch it.
     ones = ops.ones_like(labels, "float32")
     return ops.cast(ops.segment_sum(ones, labels, ops.max(labels) + 1), "int64")
@@ -56,11 +63,13 @@ class Head(Module):
         fixed_way: The only number of classes that it takes, if there is one.
         transductive: Whether a query's logits depend on the other queries.
         fitting_episodes: How many training episodes `fit_classes` wants to see.
+        takes_fixed_shapes: Whether `adapt` takes padded labels. A subclass does not inherit it.
     """
 
     fixed_way: int | None = None
     transductive: bool = False
     fitting_episodes: int = 0
+    takes_fixed_shapes: bool = False
 
     def __init__(self) -> None:
         super().__init__("head")

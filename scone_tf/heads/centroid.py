@@ -7,14 +7,18 @@ from keras import ops
 
 from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import check_choice, check_number
-from scone_tf.heads.base import Head, shots_of, summed, unit_length
+from scone_tf.heads.base import Head, is_padded, shots_of, summed, unit_length
 from scone_tf.layers.module import register
 
 _CALIBRATED_LOGIT = 10.0
 
 
 def class_means(features: Tensor, labels: Tensor) -> Tensor:
-    """[way, size], for features [count, size] and labels [count]."""
+    """[way, size], for features [count, size] and labels [count], which may be padded."""
+    if is_padded(labels):
+        # A class that is only padding gets the mean of all, which keeps its logits of usual size.
+        members = ops.where(shots_of(labels) > 0, labels, ops.sum(labels, 1, keepdims=True))
+        return ops.matmul(ops.transpose(members / ops.sum(members, 0)), features)
     shots = ops.cast(shots_of(labels), "float32")
     return ops.segment_sum(features, labels, ops.max(labels) + 1) / shots[:, None]
 
@@ -40,6 +44,7 @@ class EuclideanHead(Head):
     """
 
     title = "ProtoNet"
+    takes_fixed_shapes = True
 
     def __init__(self, scale: float | str = 1.0) -> None:
         super().__init__()
@@ -78,6 +83,7 @@ class CosineHead(Head):
     """
 
     title = "Meta-Baseline"
+    takes_fixed_shapes = True
 
     def __init__(self, scale: float = 10.0, learn_scale: bool = True) -> None:
         super().__init__()

@@ -3,8 +3,8 @@
 import tensorflow as tf
 
 from scone_tf.core.episode import Tensor
-from scone_tf.heads.base import Head, cross_entropy
-from scone_tf.heads.centroid import CosineHead, class_means, unit_length
+from scone_tf.heads.base import Head, cross_entropy, unit_length
+from scone_tf.heads.centroid import CosineHead, class_means
 
 _SCALE, _STEPS = 10.0, 40
 _RATE_TIMES_WAY, _DECAY, _EPSILON = 3000.0, 0.9, 1e-6  # Adadelta's.

@@ -3,6 +3,8 @@
 import dataclasses
 from typing import NamedTuple, TypeAlias
 
+import tensorflow as tf
+
 from scone_tf.core.episode import Tensor
 
 INPUT = "input"  # The name under which a `Modulation` applies to the standardised images.
@@ -41,11 +43,17 @@ class EncoderState(NamedTuple):
         films: Each normalisation layer's `gamma` and `beta`, by the layer's name.
         moments: Each batch norm's mean and variance. If it is empty, images use their own.
         weights: Values that replace weights of the backbone, by path. Usually there are none.
+        projection: A matrix [size, size] that the features are multiplied by, or an empty tuple.
     """
 
     films: dict[str, Modulation]
     moments: Moments
     weights: dict[str, Tensor]
+    projection: Tensor = ()
+
+    @property
+    def projects(self) -> bool:
+        return not isinstance(self.projection, tuple)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +64,8 @@ class Context:
         state: Its `weights` are all those that can get a gradient in this pass.
         mask: float32 [count], 0 for padding, which is kept out of the images' own moments.
         training: Whether gradients will be taken. It chooses the faster of equal computations.
-        for_cpu: Whether convolutions take the routes that are faster on a CPU without XLA.
+        for_cpu: Whether layers take the routes that are faster on a CPU without XLA.
+        dtype: Of the matrix products, for a backbone whose activations are wider.
         measured: Receives the images' own moments during the pass.
     """
 
@@ -64,4 +73,5 @@ class Context:
     mask: Tensor | None = None
     training: bool = False
     for_cpu: bool = False
+    dtype: tf.DType = tf.float32
     measured: Moments = dataclasses.field(default_factory=dict)

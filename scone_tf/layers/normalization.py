@@ -8,6 +8,7 @@ import tensorflow as tf
 from scone_tf.core.episode import Tensor
 from scone_tf.layers.context import Context, Modulation
 from scone_tf.layers.film import Film
+from scone_tf.system import runtime
 
 EPSILON = 1e-5  # Meta-Dataset's and PyTorch's. Keras would use 1e-3.
 
@@ -85,11 +86,19 @@ class Norm(Film):
 
 
 class LayerNorm(Norm):
-    """Normalises the last axis, in float32, with the episode's scale and offset."""
+    """Normalises each row of float32 [rows, channels], with the episode's scale and offset."""
 
     def call(self, x: Tensor, *, context: Context) -> Tensor:  # type: ignore[override]
         gamma, beta, _ = context.state.films[self.name]
-        return standardised(x, self.epsilon) * gamma + beta
+        if context.training or not (context.for_cpu and runtime.uses_onednn()):
+            return standardised(x, self.epsilon) * gamma + beta
+        # TensorFlow replaces exactly these ops by oneDNN's layer norm, which is thrice as fast.
+        rows = tf.shape(x)[0]
+        y = tf.compat.v1.nn.fused_batch_norm(
+            tf.reshape(x, [1, rows, self.channels, 1]), tf.fill([rows], 1.0), tf.fill([rows], 0.0),
+            epsilon=self.epsilon, data_format="NCHW",
+        )[0]  # fmt: skip
+        return tf.reshape(y, [-1, self.channels]) * gamma + beta
 
 
 class BatchNorm(Norm):

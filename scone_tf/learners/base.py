@@ -16,7 +16,8 @@ from scone_tf.core.episode import Batch, Episode, Tensor
 from scone_tf.core.errors import BadSetting, InputError, check_number
 from scone_tf.core.origin import Origin
 from scone_tf.core.preprocessing import Preprocessing
-from scone_tf.heads.base import cross_entropy
+from scone_tf.heads.base import cross_entropy, is_padded
+from scone_tf.learners.upgrading import upgrade
 
 
 class Objective(NamedTuple):
@@ -36,7 +37,12 @@ class Objective(NamedTuple):
 
 
 def classification_objective(logits: Tensor, labels: Tensor) -> Objective:
-    """For logits [count, classes] and labels [count]."""
+    """For logits [count, classes] and labels [count], or padded labels [count, classes]."""
+    if is_padded(labels):
+        queries = tf.reduce_sum(labels)
+        chosen = tf.one_hot(tf.argmax(logits, 1), tf.shape(logits)[1])
+        loss = -tf.reduce_sum(labels * tf.nn.log_softmax(logits)) / queries
+        return Objective(loss, tf.reduce_sum(labels * chosen) / queries)
     # In int64, since a GPU sends int32 to the host for a comparison, and must then wait for it.
     correct = tf.argmax(logits, 1, tf.int64) == tf.cast(labels, tf.int64)
     return Objective(cross_entropy(logits, labels), ops.mean(ops.cast(correct, "float32")))
@@ -54,8 +60,11 @@ class Learner(parts.Part, keras.Model):
     """A model with an objective. Its constructor takes settings only; `attach` makes weights.
 
     Attributes:
-        origin: What its weights have seen.
+        takes_fixed_shapes: Whether its objective takes what `fixed_shapes` pads. A subclass does
+            not inherit it.
     """
+
+    takes_fixed_shapes = False
 
     def __init__(self, weight_decay: float) -> None:
         super().__init__(name="learner", dtype="float32", autocast=False)
@@ -85,6 +94,24 @@ class Learner(parts.Part, keras.Model):
         # One for each execution, so that what it has compiled is used again.
         self._embedder_for = functools.cache(functools.partial(Embedder, backbone, preprocessing))
         self.create_weights(np.random.default_rng(seed))
+        if backbone.origin:
+            self.origin = dataclasses.replace(
+                backbone.origin, name=self.origin.name, stage=self.origin.stage, step=None,
+                seed=None, training={},
+            )  # fmt: skip
+        elif backbone.brings_weights:
+            self.origin = dataclasses.replace(self.origin, unknown_data=True)
+
+    @property
+    def origin(self) -> Origin:
+        """What its weights have seen."""
+        return self._origin
+
+    @origin.setter
+    def origin(self, origin: Origin) -> None:
+        self._origin = origin
+        if self.is_attached:
+            self.backbone.origin = origin
 
     @property
     def is_attached(self) -> bool:
@@ -132,12 +159,13 @@ class Learner(parts.Part, keras.Model):
             settings = dataclasses.asdict(self.preprocessing)
             config["backbone"] = parts.describe(self.backbone)
             config["preprocessing"] = {name: parts.describe(x) for name, x in settings.items()}
-            config["origin"] = dataclasses.asdict(self.origin)
+            config["origin"] = self.origin.to_json()
         return config
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Any:
         # Keras skips `build_from_config` for a model that is built, so the weights are made here.
+        config = upgrade(config)
         learner = parts.build(config["learner"])
         if not isinstance(learner, cls):
             raise ValueError("it describes no learner")

@@ -40,6 +40,8 @@ class Classifier(Learner):
         momentum: Of the running statistics, which validation uses during pre-training.
     """
 
+    takes_fixed_shapes = True
+
     def __init__(self, weight_decay: float = 0.0, momentum: float = 0.9) -> None:
         super().__init__(weight_decay)
         check_number("momentum", momentum, 0, 1)

@@ -5,7 +5,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from scone_tf.backbones import vit_parts
 from scone_tf.backbones.base import Backbone
 from scone_tf.backbones.embedding import Embedder
 from scone_tf.backbones.vit import ViT
@@ -42,8 +41,8 @@ class Dipa(TuningLearner):
     Args:
         blocks: How many of the last blocks are tuned. It is the authors' number for sources that
             the backbone was not trained on; for the others, 7.
-        fused_blocks: How many of the last blocks' class tokens make the features. `attach` sets
-            the backbone's `views` to those, unless it has `views` or a `patch_weight` already.
+        fused_blocks: How many of the last blocks' class tokens make the features. A backbone that
+            has `views` already keeps those.
         anchor_rate: Of the classes' anchors.
         examples_per_step: If set, each step draws so many examples, and does not take all.
             `TuningLearner` describes the rest.
@@ -72,9 +71,9 @@ class Dipa(TuningLearner):
         self.examples_per_step = examples_per_step
 
     def attach(self, backbone: Backbone, preprocessing: Preprocessing, seed: int = 0) -> None:
-        if isinstance(backbone, ViT) and not (backbone.views or backbone.patch_weight):
+        if isinstance(backbone, ViT) and not backbone.views:
             numbers = range(backbone.depth, 0, -1)[: self.fused_blocks]
-            backbone.views = tuple(f"class:{number}" for number in numbers)
+            backbone = backbone.with_views([f"class:{number}" for number in numbers])
         super().attach(backbone, preprocessing, seed)
 
     def check_backbone(self, backbone: Backbone) -> None:
@@ -98,7 +97,11 @@ class Dipa(TuningLearner):
         taped = (execution.taped_images or execution.chunk_size) * depth // tuned
         all_fit = self.examples_per_step is not None and self.examples_per_step <= taped
         execution = dataclasses.replace(execution, taped_images=None if all_fit else taped)
-        return vit_parts.split(self.backbone, depth - tuned, self.preprocessing, execution)
+        lower, upper = self.backbone.split(depth - tuned, self.preprocessing.image_size)
+        return (
+            Embedder(self.backbone, self.preprocessing, execution, lower),
+            Embedder(self.backbone, self.preprocessing, execution, upper),
+        )
 
     def _inputs(self, encoder: EncoderState, images: Tensor) -> Tensor:
         return self._parts()[0](encoder, images)[0]

@@ -10,10 +10,11 @@ import tensorflow as tf
 from keras import ops
 
 from scone_tf.backbones.base import Backbone
+from scone_tf.backbones.embedding import PaddedImages
 from scone_tf.core import parts
 from scone_tf.core.episode import Episode, Tensor
 from scone_tf.core.errors import BadSetting, InputError, check_choice, check_number
-from scone_tf.heads.base import Head, shots_of
+from scone_tf.heads.base import Head, is_padded, shots_of
 from scone_tf.heads.centroid import EuclideanHead
 from scone_tf.layers.conditioning import ShotConditioning
 from scone_tf.layers.context import EncoderState, Modulation, Moments
@@ -21,6 +22,7 @@ from scone_tf.learners.base import Learner, Objective, classification_objective,
 from scone_tf.learners.statistics import Statistics
 
 MOMENTUM = 0.9  # Of the running statistics.
+_LEAST_DIFFERENCE = 1e-6  # Between the features of two images.
 
 
 class AdaptsTo(enum.IntEnum):
@@ -53,6 +55,22 @@ class Adapted(NamedTuple):
     head: Any
 
 
+class PaddedEpisode(NamedTuple):
+    """An episode whose sizes are multiples of the chunk size. Its labels say what is padding.
+
+    Attributes:
+        support_images: uint8 [rows, size, size, 3]. The queries follow, if both share a pass.
+        support_labels: One-hot float32 [rows, classes], with zeros where no support image is.
+        query_images: Likewise, or an empty tuple if both share a pass.
+        query_labels: Likewise, for the rows of the queries' pass.
+    """
+
+    support_images: Tensor
+    support_labels: Tensor
+    query_images: Tensor
+    query_labels: Tensor
+
+
 def overrides(learner: "EpisodicLearner", *methods: str) -> bool:
     """Whether the learner has its own version of a method, which no shortcut may then skip."""
     return any(getattr(type(learner), m) is not getattr(EpisodicLearner, m) for m in methods)
@@ -78,8 +96,8 @@ class EpisodicLearner(Learner):
         train_only: 'film' freezes the backbone but for its FiLM tables.
         weight_decay: Times the sum of squares of the trained kernels.
         film_penalty: Times ‖γ - 1‖² + ‖β‖².
-        penalised_rows: 'all', as in the paper; or only the episode's 'mixed' vectors, which leaves
-            rows that no episode reaches at their pre-trained values.
+        penalised_rows: The episode's 'mixed' vectors; or 'all', as in the paper, where Adam drags
+            the rows that no episode reaches to γ = 1 and β = 0.
 
     Attributes:
         batch_size: If set, it trains on labelled batches of one source each, and not on episodes.
@@ -105,7 +123,7 @@ class EpisodicLearner(Learner):
         train_only: str | None = None,
         weight_decay: float = 0.0,
         film_penalty: float = 0.0,
-        penalised_rows: str = "all",
+        penalised_rows: str = "mixed",
     ) -> None:
         super().__init__(weight_decay)
         check_choice("statistics", statistics, self._modes)
@@ -173,23 +191,57 @@ class EpisodicLearner(Learner):
         adapted = self.adapt(episode.support_images, episode.support_labels, training)
         return self.classify(adapted, episode.query_images, training)
 
+    def embeds_both_sets_at_once(self, training: bool) -> bool:
+        """Whether an episode's support and queries share a pass through the backbone."""
+        if training and self.statistics is Statistics.RUNNING_JOINT:
+            return True
+        return self.adapts_to <= AdaptsTo.SHOTS and self._uses_running_moments(training)
+
     def embed_episode(
-        self, episode: Episode, training: bool = False
+        self, episode: Episode | PaddedEpisode, training: bool = False
     ) -> tuple[Tensor, Tensor, Moments]:
         """The support's features, the queries', and the moments that the queries have met."""
-        support_images, labels, query_images = episode[:3]
-        count = ops.shape(support_images)[0]
-        joint = training and self.statistics is Statistics.RUNNING_JOINT
-        if joint or (self.adapts_to <= AdaptsTo.SHOTS and self._uses_running_moments(training)):
-            encoder, _ = self.adapt_encoder(support_images, labels, training)
+        support_images, labels, query_images, query_labels = episode[:4]
+        count, padded = ops.shape(labels)[0], is_padded(labels)
+        if not self.embeds_both_sets_at_once(training):
+            if padded:
+                support_images = PaddedImages(support_images, ops.sum(labels, 1))
+                query_images = PaddedImages(query_images, ops.sum(query_labels, 1))
+            encoder, support = self._embed_support(support_images, labels, training)
+            return support, *self._embed_queries(encoder, query_images, training, taped=count)
+        if padded:
+            both = PaddedImages(support_images, ops.sum(labels + query_labels, 1))
+            support_images = both._replace(mask=ops.sum(labels, 1))
+        else:
             both = ops.concatenate([support_images, query_images])
-            features, moments = self._embed_queries(encoder, both, training)
-            return features[:count], features[count:], moments
-        encoder, support = self._embed_support(support_images, labels, training)
-        return support, *self._embed_queries(encoder, query_images, training, taped=count)
+        encoder, _ = self.adapt_encoder(support_images, labels, training)
+        features, moments = self._embed_queries(encoder, both, training)
+        if padded:  # The labels pick each set's rows.
+            return features, features, moments
+        return features[:count], features[count:], moments
 
     def check_backbone(self, backbone: Backbone) -> None:
         """Raises `InputError` if the method cannot work on a backbone of this kind."""
+
+    def check_features(self) -> None:
+        """Refuses to train a network whose running statistics make all images look alike."""
+        if not (self.backbone.batch_norms() and self.statistics.uses_running(training=True)):
+            return
+        size = self.preprocessing.image_size
+        noise = np.random.default_rng(0).integers(0, 256, (2, size, size, 3), np.uint8)
+        films = self._mixed_films(tf.constant([0, 1]), training=False)
+        features, _ = self.embedder(EncoderState(films, self.backbone.running_moments(), {}), noise)
+        if np.abs(features[0] - features[1]).max() < _LEAST_DIFFERENCE:
+            raise InputError(
+                "The backbone gives nearly the same features for any image, so nothing can be "
+                "learnt. Its batch norms probably have no running statistics yet. Start from "
+                "trained weights, or use statistics='support'."
+            )
+
+    def compile(self, *arguments: Any, **options: Any) -> None:
+        """As Keras's. A learner has its own loss, so it needs only the optimiser."""
+        super().compile(*arguments, **options)
+        self.check_features()
 
     def create_weights(self, rng: np.random.Generator) -> None:
         rows = self.conditioning.rows
@@ -215,7 +267,9 @@ class EpisodicLearner(Learner):
         else:
             support, query, moments = self.embed_episode(data, training=True)
             logits, extra_loss = self.head.training_logits(support, query, data)
-        if self.penalised_rows == "mixed":
+        if is_padded(labels):
+            logits = tf.where(shots_of(labels) > 0, logits, -1e30)
+        if self.film_penalty and self.penalised_rows == "mixed":
             extra_loss += self._film_penalty(self.conditioning(shots_of(labels), training=True))
         values = self.backbone.running_values(moments, MOMENTUM) if self.running_variables() else ()
         objective = classification_objective(logits, data.query_labels)
@@ -230,6 +284,14 @@ class EpisodicLearner(Learner):
     def for_sources(self, class_counts: Mapping[str, int]) -> "EpisodicLearner":
         """A copy without weights, to train on sources with so many training classes each."""
         return parts.copy(self)
+
+    def settings_on(self, source: "EpisodicLearner") -> dict[str, Any]:
+        """Its settings, changed so that it can use the weights of `source` as they are."""
+        settings = parts.settings(self)
+        # A learner that asks for no conditioning must still be able to read the source's tables.
+        if "conditioning" in settings and self.conditioning.rows == 1:
+            settings["conditioning"] = source.conditioning
+        return settings
 
     def calibrate(self, episodes: Iterable[Any]) -> None:
         """Sets weights that start from data or from the backbone, before the first update."""

@@ -58,7 +58,7 @@ class GradientLearner(EpisodicLearner):
         train_only: str | None = None,
         weight_decay: float = 0.0,
         film_penalty: float = 0.0,
-        penalised_rows: str = "all",
+        penalised_rows: str = "mixed",
     ) -> None:
         super().__init__(
             self._new_head(), conditioning, statistics, train_only, weight_decay, film_penalty,
@@ -136,7 +136,7 @@ class Maml(GradientLearner):
         train_only: str | None = None,
         weight_decay: float = 0.0,
         film_penalty: float = 0.0,
-        penalised_rows: str = "all",
+        penalised_rows: str = "mixed",
     ) -> None:
         check_integer("way", way, 2, 10_000)
         super().__init__(

@@ -15,6 +15,8 @@ class MetricLearner(EpisodicLearner):
     `scone_tf.extending.EpisodicLearner` describes the arguments.
     """
 
+    takes_fixed_shapes = True
+
 
 def baseline(learner: EpisodicLearner) -> MetricLearner:
     """A new learner that shows what a pre-trained backbone achieves without `learner`'s method."""

@@ -60,6 +60,12 @@ class SurLearner(EpisodicLearner):
     def for_sources(self, class_counts: Mapping[str, int]) -> "SurLearner":
         return type(self)(self.batch_size, self.weight_decay, list(class_counts.values()))
 
+    def settings_on(self, source: EpisodicLearner) -> dict[str, Any]:
+        settings = super().settings_on(source)
+        if type(source) is type(self):  # The variants are those of the sources that it trained on.
+            settings["class_counts"] = source.class_counts
+        return settings
+
     def _create_adapters(self, rng: np.random.Generator) -> None:
         for weight in self.backbone.weights:
             weight.trainable = False

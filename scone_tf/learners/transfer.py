@@ -1,10 +1,14 @@
 """Puts one learner on the weights of another."""
 
+import dataclasses
+from collections.abc import Sequence
+
 from scone_tf.core import parts
 from scone_tf.core.errors import BadSetting, InputError, suggestion
 from scone_tf.core.preprocessing import Preprocessing
 from scone_tf.heads.base import Head
 from scone_tf.layers import module
+from scone_tf.layers.conditioning import set_trained_shots
 from scone_tf.learners.episodic import EpisodicLearner
 from scone_tf.learners.metric import MetricLearner
 from scone_tf.system import console
@@ -45,8 +49,29 @@ def transfer(
     learner.origin = source.origin
     of_backbone = module.snapshot(module.named_weights(source.backbone))
     learner.backbone.start_from(of_backbone, source.origin.name)
-    _keep_smoothing(source, learner)
+    return _take_the_rest(source, learner)
 
+
+def with_views(
+    source: EpisodicLearner, views: Sequence[str], image_size: int | None = None
+) -> EpisodicLearner:
+    """A learner like the source that pools other views. It shares the ViT's weights."""
+    preprocessing = source.preprocessing
+    if image_size:
+        preprocessing = dataclasses.replace(preprocessing, image_size=image_size)
+    learner = parts.copy(source)
+    learner.attach(source.backbone.with_views(views), preprocessing)
+    learner.origin = source.origin
+    _take_the_rest(source, learner)
+    return learner
+
+
+def _take_the_rest(source: EpisodicLearner, learner: EpisodicLearner) -> list[str]:
+    """Copies what lies outside the backbone, and names the trainable weights that were missing."""
+    _keep_smoothing(source, learner)
+    if source.conditioning.rows > 1 and source.conditioning.trained_shots:
+        set_trained_shots(learner, source.conditioning.trained_shots)
+    of_backbone = module.named_weights(source.backbone)
     offered = module.named_weights(source)
     for name in module.named_weights(source.head):
         if not _is_inherited(name, source.head, learner.head):
@@ -74,13 +99,7 @@ def untrained_on(source: EpisodicLearner, learner: EpisodicLearner) -> EpisodicL
             f"{learner.head.title} must first see the training classes. Use `train` with "
             "--init_from and finetune_steps=0."
         )
-    settings = parts.settings(learner)
-    # SUR's variants are those of the sources that it was trained on.
-    if is_same_method(source, learner) and "class_counts" in settings:
-        settings["class_counts"] = source.class_counts
-    # A learner that asks for no conditioning must still be able to read the source's tables.
-    if "conditioning" in settings and learner.conditioning.rows == 1:
-        settings["conditioning"] = source.conditioning
+    settings = learner.settings_on(source)
     learner = type(learner)(**{name: parts.copy(value) for name, value in settings.items()})
     check_fits(source, learner)
     if missing := transfer(source, learner):
@@ -93,6 +112,8 @@ def untrained_on(source: EpisodicLearner, learner: EpisodicLearner) -> EpisodicL
 def with_head(learner: EpisodicLearner, head: str | Head) -> EpisodicLearner:
     """A learner like this one, without weights, under a head or the head of that name."""
     if isinstance(head, str):
+        if head not in parts.REGISTRY:
+            parts.import_extensions()
         known = {name: cls for name, cls in parts.REGISTRY.items() if issubclass(cls, Head)}
         if head not in known:
             hint = suggestion(head, known) or f" Use one of {', '.join(sorted(known))}."

@@ -6,12 +6,11 @@ import tensorflow as tf
 
 from scone_tf.core.episode import Tensor
 from scone_tf.layers import descent
-from scone_tf.layers.context import EncoderState, Modulation
+from scone_tf.layers.context import EncoderState
 from scone_tf.layers.module import register
 from scone_tf.learners.tuning import Steps, Support, TuningLearner
 
-# The name of the `Modulation` that applies to the features. Its gamma is a matrix [size, size].
-ALIGNMENT = "alignment"
+ALIGNMENT = "alignment"  # The matrix, among the tuned values.
 
 
 class AligningLearner(TuningLearner):
@@ -19,18 +18,11 @@ class AligningLearner(TuningLearner):
 
     _rule = staticmethod(descent.adadelta)
 
-    def embed(self, encoder: EncoderState, images: Tensor, training: bool = False) -> Tensor:
-        films = dict(encoder.films)
-        alignment = films.pop(ALIGNMENT, None)
-        features = super().embed(encoder._replace(films=films), images, training)
-        return features if alignment is None else tf.matmul(features, alignment.gamma)
-
     def _start(self, support: Support) -> descent.Values:
         return {ALIGNMENT: tf.eye(self.feature_size)}
 
     def _tuned(self, encoder: EncoderState, values: descent.Values) -> EncoderState:
-        alignment = Modulation(values[ALIGNMENT], tf.zeros([self.feature_size]))
-        return encoder._replace(films=encoder.films | {ALIGNMENT: alignment})
+        return encoder._replace(projection=values[ALIGNMENT])
 
 
 @register

@@ -15,7 +15,7 @@ from scone_tf.system import files, tensor_file
 from scone_tf.system.console import log
 
 FORMAT = 2
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 CHECKPOINT_FORMAT = 1
 VALIDATION_FORMAT = 1
 STAGES = ("pretrain", "finetune")

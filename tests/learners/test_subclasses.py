@@ -116,8 +116,6 @@ def test_a_name_cannot_be_taken_twice_but_a_cell_can_run_again(monkeypatch):
     with pytest.raises(InputError, match="already has a part of that name"):
         register(type("CosineHead", (Head,), {"__module__": __name__}))
     assert parts.REGISTRY["CosineHead"] is heads.CosineHead
-    older = register(type("ViewRidgeHead", (Head,), {"__module__": __name__}))
-    assert type(parts.build({"kind": "ViewRidgeHead"})) is older  # Ours is of a later release.
     first, second = (register(type("Mine", (Head,), {"__module__": __name__})) for _ in range(2))
     assert type(parts.build(parts.describe(first()))) is second
 

@@ -14,9 +14,21 @@ from scone_tf.core.errors import BadSetting, InputError
 from scone_tf.core.preprocessing import Preprocessing
 from scone_tf.layers import descent
 from scone_tf.layers.conditioning import ShotConditioning
-from scone_tf.learners import Dipa, LnTune, MetricLearner, Pmf, Tsa, Url, dipa, pmf, tuning
-from scone_tf.learners.url import ALIGNMENT
+from scone_tf.learners import (
+    Dipa,
+    LnTune,
+    MetricLearner,
+    Pmf,
+    Tsa,
+    Url,
+    dipa,
+    pmf,
+    transfer,
+    tuning,
+)
+from scone_tf.storage import model_store
 from tests.miniatures import attached, distance, make_episode, make_learner
+from tests.storage.pretrained import foreign
 
 TARGET = np.array([0.5, -2.0, 3.0], np.float32)
 
@@ -117,7 +129,7 @@ def test_url_equals_adadelta_on_central_differences():
         matrix, moves = matrix - move, 0.9 * moves + 0.1 * move**2
     learner = attached(Url(5))
     encoder, _ = learner.adapt_encoder(images, labels)
-    np.testing.assert_allclose(encoder.films[ALIGNMENT].gamma, matrix, atol=1e-4)
+    np.testing.assert_allclose(encoder.projection, matrix, atol=1e-4)
     np.testing.assert_allclose(learner.embed(encoder, images), features @ matrix, atol=1e-3)
 
 
@@ -143,21 +155,32 @@ def test_tsas_kernels_equal_a_second_convolution():
         np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
-def test_dipas_folded_maps_equal_maps_after_the_layers(monkeypatch):
-    learner, images = attached(Dipa(blocks=2, fused_blocks=2), small_vit()), make_episode()[0]
-    encoder, values = at_random(learner)
+def test_dipas_folded_maps_equal_maps_after_the_layers(tmp_path):
+    public = model_store.load(str(foreign.write_dinov2(tmp_path)))
+    learner = transfer.untrained_on(public, Dipa(blocks=1, fused_blocks=1))
+    assert (learner.backbone.views, public.backbone.views) == (("class:2",), ())
+    images, labels = make_episode((1, 1), size=24)[:2]
+    encoder, _ = learner.adapt_encoder(images, labels, training=True)
+    start, rng = learner._start(tuning.Support(encoder, images, labels)), np.random.default_rng(0)
+    values = tf.nest.map_structure(lambda x: x + rng.normal(0, 0.3, x.shape), start)
+    roles, used = {"dense": "output", "fc1": "expand", "fc2": "contract"}, set()
+
+    def mapped(name, x):
+        if not name.startswith("encoder.layer.1."):
+            return x
+        role = name.rpartition(".")[2]
+        used.add(ours := f"block1.{roles.get(role, role)}")
+        scale, shift = values["maps"][ours]
+        return x * scale.numpy() + shift.numpy()
+
+    weights, pixels = (
+        foreign.weights_of(tmp_path),
+        (images.numpy() / 255 - foreign.MEAN) / foreign.STD,
+    )
+    tokens = np.stack([foreign.dinov2_tokens(weights, x, after=mapped)[0] for x in pixels])
     found = learner.embed(learner._tuned(encoder, values), images)
-    assert (learner.backbone.views, found.shape[1]) == (("class:3", "class:2"), 16)
-    for block in learner.backbone.blocks[1:]:
-        for layer in (*block.norms, *block.attention, block.expand, block.contract):
-            scale, shift = values["maps"].pop(layer.name)
-
-            def mapped(*arguments, call=layer.call, scale=scale, shift=shift, **options):
-                return call(*arguments, **options) * scale + shift
-
-            monkeypatch.setattr(layer, "call", mapped)
-    assert not values["maps"]
-    np.testing.assert_allclose(found, learner.embed(encoder, images), atol=1e-5)
+    assert used == values["maps"].keys()
+    np.testing.assert_allclose(found, tokens / np.linalg.norm(tokens, axis=1)[:, None], atol=1e-5)
 
 
 def test_dipa_leaves_a_backbone_the_features_that_were_chosen_for_it():

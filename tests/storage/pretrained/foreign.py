@@ -129,15 +129,18 @@ def _resized_positions(grid, side, antialias):
     return grid
 
 
-def dinov2_tokens(w, image, depth=2):
-    """The last layer's class token, registers and patches, for one image."""
+def dinov2_tokens(w, image, depth=2, after=lambda name, x: x):
+    """The last layer's class token, registers and patches, for one image.
+
+    `after` may change the result of each norm and each dense layer.
+    """
 
     def dense(x, name):
-        return x @ w[f"{name}.weight"].T + w[f"{name}.bias"]
+        return after(name, x @ w[f"{name}.weight"].T + w[f"{name}.bias"])
 
     def norm(x, name):
         x = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-6)
-        return x * w[f"{name}.weight"] + w[f"{name}.bias"]
+        return after(name, x * w[f"{name}.weight"] + w[f"{name}.bias"])
 
     projection, places = (
         "embeddings.patch_embeddings.projection",

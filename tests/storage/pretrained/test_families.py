@@ -10,7 +10,8 @@ from PIL import Image
 from scone_tf.backbones.embedding import Execution
 from scone_tf.backbones.vit import ViT
 from scone_tf.core.errors import InputError
-from scone_tf.labelling.pixels import PixelReader
+from scone_tf.data import resizing
+from scone_tf.learners import transfer
 from scone_tf.storage import model_store
 from tests.miniatures import arrays, distance, features, make_episode, make_learner
 from tests.storage.pretrained import foreign
@@ -43,20 +44,21 @@ def test_dinov2_computes_what_its_files_describe(tmp_path, variant):
     )
     assert distance([features(learner, pixels, SHOTS)], [tokens[:, 0]]) < 1e-5
 
-    learner.backbone.patch_weight = 0.5
+    learner = transfer.with_views(learner, ["blend:2:0.5"])
     places = [(x, y) for y in (-1, -1 / 3, 1 / 3, 1) for x in (-1, -1 / 3, 1 / 3, 1)]
     mean = np.average(tokens[:, -16:], 1, [np.exp(-4 * (x * x + y * y)) for x, y in places])
     ratio = np.linalg.norm(tokens[:, 0], axis=1) / np.linalg.norm(mean, axis=1)
     pooled = tokens[:, 0] + 0.5 * ratio[:, None] * mean
     assert distance([features(learner, pixels, SHOTS)], [pooled]) < 1e-5
 
-    learner.backbone.views = ("class:2", "centre:2", "mean:1", "spread:1")
-    learner.set_execution(Execution())
+    learner = transfer.with_views(learner, ["class:2", "centre:2", "mean:1", "spread:1"])
     bare = foreign.weights_of(tmp_path) | {"layernorm.weight": 1, "layernorm.bias": 0}
     early = np.stack([foreign.dinov2_tokens(bare, x, depth=1) for x in standardised])[:, -16:]
     views = [tokens[:, 0], mean, early.mean(1), np.log(early.std(1) + 1e-3)]
     expected = np.hstack([view / np.linalg.norm(view, axis=1, keepdims=True) for view in views])
     assert distance([features(learner, pixels, SHOTS)], [expected]) < 1e-5
+    on_a_cpu = Execution(for_cpu=True, one_pass=True).trace(lambda x: features(learner, x, SHOTS))
+    assert distance([on_a_cpu(pixels)], [expected]) < 1e-5
 
 
 def test_a_backbone_under_a_classifier_and_in_16_bits_loads(tmp_path):
@@ -70,7 +72,7 @@ def test_a_backbone_under_a_classifier_and_in_16_bits_loads(tmp_path):
 
 @pytest.mark.parametrize("write", [foreign.write_timm, foreign.write_dinov2])
 def test_pixels_are_those_of_the_weights_own_library(tmp_path, write):
-    read = PixelReader(model_store.load(str(write(tmp_path))).preprocessing)
+    preprocessing = model_store.load(str(write(tmp_path))).preprocessing
     side, crop, start = (35, 32, round) if write is foreign.write_timm else (28, 24, int)
     for shape in [(50, 50), (61, 90), (93, 47), (20, 23), (120, 127), (35, 37)]:
         image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8))
@@ -80,7 +82,9 @@ def test_pixels_are_those_of_the_weights_own_library(tmp_path, write):
             (left, top, left + crop, top + crop)
         )
         image.save(file := io.BytesIO(), "PNG")
-        gaps = np.abs(read(file.getvalue()).astype(int) - np.asarray(expected))
+        resized = resizing.decode_and_resize(file.getvalue(), preprocessing)
+        found = resizing.model_pixels(resized, preprocessing, invert=False)
+        gaps = np.abs(found.numpy().astype(int) - np.asarray(expected))
         assert gaps.max() <= 1
         assert gaps.mean() < 0.02
 
