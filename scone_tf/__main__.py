@@ -5,6 +5,7 @@ Usage: scone COMMAND [--help | FLAGS]
   samples    Draw sample images to try the other commands on.
   predict    Label images from a few examples of each class.
   review     Label a pile of images in the browser, with the model's help.
+  audit      Measure how right a table's labels are, from a random sample.
   suggest    Name the images most worth labelling next, and doubtful examples.
   embed      Write the features of images, or clear their cache.
   export     Write a classifier as a SavedModel or a LiteRT file.
@@ -30,7 +31,7 @@ from scone_tf.core.errors import suggestion
 from scone_tf.system import cli
 
 COMMANDS = (
-    "samples", "predict", "review", "suggest", "embed", "export",
+    "samples", "predict", "review", "audit", "suggest", "embed", "export",
     "data_prep", "train", "evaluate", "study", "report",
 )  # fmt: skip
 

@@ -15,7 +15,7 @@ from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
-from scone_tf.core.errors import BadSetting, InputError, check_integer, check_number
+from scone_tf.core.errors import BadSetting, InputError, check_integer
 from scone_tf.labelling import audit_bounds as bounds
 
 CONFIDENCE = 0.95
@@ -73,6 +73,13 @@ class Sample:
         if len(self) == self.pile:
             return self
         return dataclasses.replace(self, rounds=self.rounds + 1)
+
+    def reaching(self, count: int) -> "Sample":
+        """The sample with as many more rounds as it takes to have `count` rows."""
+        sample = self
+        while len(sample) < min(count, self.pile):
+            sample = sample.extended()
+        return sample
 
 
 def draw(pile: int, count: int = DEFAULT_COUNT, seed: int = 0) -> Sample:
@@ -164,10 +171,9 @@ class Audit:
             sample = sample.extended()
 
 
-def check_target(target: float) -> None:
-    check_number("target", target, maximum=100)
-    if not 0 < target < 1:
-        raise BadSetting(f"`target` is {target!r}. Use a fraction between 0 and 1, such as 0.95.")
+def check_fraction(name: str, value: float) -> None:
+    if not 0 < value < 1:
+        raise BadSetting(f"`{name}` is {value!r}. Use a fraction between 0 and 1: 0.95 is 95%.")
 
 
 def evaluate(
@@ -188,7 +194,7 @@ def evaluate(
         known: How many images outside the pile a person has given each class.
         target: How right the labels must be that the audit vouches for.
     """
-    check_target(target)
+    check_fraction("target", target)
     if len(predicted) != sample.pile:
         raise ValueError(f"The sample is of {sample.pile} rows, not of {len(predicted)}.")
     while not all(row in answers for row in sample.rows):

@@ -5,13 +5,15 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from scone_tf.items import labels
+from scone_tf.items.item import NO_CLASS
 from scone_tf.labelling.audit import CALIBRATION_TOLERANCE, CONFIDENCE, Audit, Interval
 from scone_tf.system import console
 
 FORMAT = 1
 DEFAULT_WIDTH = 0.05
 _SHOWN_CONFUSIONS = 10
-_CLASSES_IN_SENTENCE = 5
+_CLASSES_IN_SENTENCE = 10
 
 
 def percentages(interval: Interval) -> str:
@@ -25,9 +27,16 @@ def _bounds(interval: Interval) -> str:
     return f"{interval.low:.1%} to {interval.high:.1%}"
 
 
+def _names(audit: Audit) -> dict[Hashable, str]:
+    """Each label's text. A real class called 'unknown' stays apart from the images of no class."""
+    no_class = labels.no_class_word(audit.classes)
+    return {label: no_class if label is NO_CLASS else str(label) for label in audit.classes}
+
+
 def lacking_classes(audit: Audit) -> list[Hashable]:
     """The classes that the person found, and that the model gave to no image."""
-    return [label for label, row in audit.classes.items() if row.found and not row.predicted]
+    lacking = (label for label, row in audit.classes.items() if row.found and not row.predicted)
+    return [label for label in lacking if label is not NO_CLASS]
 
 
 def sentence(audit: Audit) -> str:
@@ -40,8 +49,9 @@ def sentence(audit: Audit) -> str:
     )
     if audit.skipped:
         text += f"; {audit.skipped:,} could not be judged and count as wrong"
+    names = _names(audit)
     counts = [
-        f"between {row.count.low:,} and {row.count.high:,} of {label}"
+        f'between {row.count.low:,} and {row.count.high:,} of "{names[label]}"'
         for label, row in list(audit.classes.items())[:_CLASSES_IN_SENTENCE]
     ]
     total = sample.pile + sum(row.known for row in audit.classes.values())
@@ -83,9 +93,10 @@ def narrowing(audit: Audit, width: float = DEFAULT_WIDTH) -> str:
 
 
 def _class_table(audit: Audit) -> str:
+    names = _names(audit)
     rows = [
         [
-            label,
+            names[label],
             f"{row.predicted + row.known:,}",
             f"{row.count.estimate:,} ({row.count.low:,} to {row.count.high:,})",
             percentages(row.precision),
@@ -123,6 +134,7 @@ def text(audit: Audit, width: float = DEFAULT_WIDTH) -> str:
 
 def as_json(audit: Audit, width: float = DEFAULT_WIDTH) -> dict[str, Any]:
     """The content of `audit.json`."""
+    names = _names(audit)
     has_score = audit.threshold is not None and math.isfinite(audit.threshold)
     return {
         "format": FORMAT,
@@ -136,11 +148,11 @@ def as_json(audit: Audit, width: float = DEFAULT_WIDTH) -> dict[str, Any]:
         "accuracy": dataclasses.asdict(audit.accuracy),
         "mean_score": audit.mean_score,
         "calibrated": audit.calibrated,
-        "classes": {str(label): dataclasses.asdict(row) for label, row in audit.classes.items()},
-        "lacking_classes": [str(label) for label in lacking_classes(audit)],
+        "classes": {names[label]: dataclasses.asdict(row) for label, row in audit.classes.items()},
+        "lacking_classes": [names[label] for label in lacking_classes(audit)],
         "unseen_limit": audit.unseen_limit,
         "confusions": [
-            {"predicted": str(label), "answer": str(answer), "checks": times}
+            {"predicted": names[label], "answer": names[answer], "checks": times}
             for label, answer, times in audit.confusions
         ],
         "vouched": {

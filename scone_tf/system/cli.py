@@ -17,6 +17,7 @@ Main = Callable[[flags.FlagValues, list[str]], None]
 _BROKEN_PIPE_STATUS = 141  # 128 + SIGPIPE, which Windows lacks.
 _NAMING_DATA = (
     "support", "query", "classifier", "sources", "train_sources", "valid_sources", "test_sources",
+    "table", "answers",
 )  # fmt: skip
 
 

@@ -1,9 +1,12 @@
 """Runs the commands of the manual as they are printed, on miniature inputs."""
 
+import csv
 import glob
+import json
 import os
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -29,7 +32,7 @@ BLOCKS = {
     f"{page.stem}-{number}": found
     for page in PAGES
     for number, block in enumerate(blocks(page, "bash"), 1)
-    if (found := list(commands(block))) and page.stem not in ("README", "extending")
+    if (found := list(commands(block))) and page.stem not in ("README", "extending", "audit")
 }
 
 
@@ -92,6 +95,23 @@ def test_the_commands_run(block, inputs, tmp_path, monkeypatch, started):
         ):
             shutil.move("new_run", made)
         shutil.rmtree("new_run", ignore_errors=True)
+
+
+@pytest.mark.slow
+def test_the_audit_goes_from_predict_to_its_result(inputs, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("photos", "examples"):
+        shutil.copytree(inputs / name, name)
+    monkeypatch.setattr(hub, "_Remote", lambda name: hub.Repository(f"{inputs}/hub/{name[5:]}"))
+    for name, *flags in commands("".join(blocks(CHECKOUT / "docs/audit.md", "bash"))):
+        if "--output=audit.json" in flags:
+            sample = Path("sample.csv")
+            sample.write_text(sample.read_text().replace(",,a", ",red,a"))
+        finished = call(scone.command_module(name), *flags)
+        assert finished.status == 0, (name, flags, finished.err)
+    labels = [row["label"] for row in csv.DictReader(Path("labels.csv").read_text().splitlines())]
+    accuracy = json.loads(Path("audit.json").read_text())["accuracy"]["estimate"]
+    assert accuracy == labels.count("red") / len(labels)
 
 
 @pytest.mark.slow
