@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageStat
+from PIL import Image
 
 from scone_tf.core.box import Box
 from scone_tf.core.reading import Reading
@@ -24,7 +24,8 @@ _TURNS = {
 }
 _STRIP_PIXELS = 1 << 22
 _REDUCING_GAP = 3  # Averaging boxes stops at this multiple of the size, and Lanczos does the rest.
-BLANK_LEVELS = 16
+BLANK_LEVELS = 16  # Of noise on a black or a white picture.
+FLAT_LEVELS = 2  # Of rounding in a JPEG of one colour.
 BLANK_SHARE = 0.0005  # Of the pixels at each end, which are too few to be a subject.
 
 
@@ -37,25 +38,25 @@ class Rendered(NamedTuple):
 
 
 def is_blank(image: Image.Image) -> bool:
-    """Whether an RGB or grey picture is one flat colour, or nearly all one grey.
+    """Whether an RGB or grey picture is one flat colour, or nearly black or white all over.
 
-    A faint texture in a colour, such as a satellite's view of water, is a picture.
+    Any other faint texture is a picture, such as a satellite's view of water or an empty slide.
     """
     # A few pixels of one channel settle it for almost every picture.
     few = sorted(image.resize((12, 12), Image.Resampling.NEAREST).getchannel(0).tobytes())
     if few[-3] - few[2] > BLANK_LEVELS:
         return False
-    spread, means = _spread(image), ImageStat.Stat(image).mean
-    is_grey = max(means) - min(means) <= BLANK_LEVELS
-    return spread <= (BLANK_LEVELS if is_grey else 1)
+    lowest, highest = _levels(image)
+    is_flat = (highest - lowest).max() <= FLAT_LEVELS
+    return bool(is_flat or highest.max() <= BLANK_LEVELS or lowest.min() >= 255 - BLANK_LEVELS)
 
 
-def _spread(image: Image.Image) -> int:
-    """The levels that the widest channel spans, without its few darkest and lightest pixels."""
+def _levels(image: Image.Image) -> tuple[np.ndarray, np.ndarray]:
+    """Each channel's lowest and highest level, without its few darkest and lightest pixels."""
     counts = np.reshape(image.histogram(), (-1, 256)).cumsum(1)  # [channels, levels]
     total = image.width * image.height
     strays = int(BLANK_SHARE * total)
-    return int(((counts > strays) & (counts < total - strays)).sum(1).max())
+    return (counts <= strays).sum(1), (counts < total - strays).sum(1)
 
 
 def is_unchanged(raster: Raster, reading: Reading) -> bool:
@@ -81,7 +82,7 @@ def render(
     painter = _Painter(raster, reading, window, shorter_side, box)
     image = painter.paint(reading.background or "white")
     if not is_blank(image):
-        return Rendered(image, notes, painter.shrinks)
+        return Rendered(image, notes + _notes_on_faint(image, raster, window), painter.shrinks)
     if raster.has_alpha and reading.background is None and not reading.bands:
         for background, text in (
             ("black", "it is blank on white, so it is laid over black; --background sets that"),
@@ -101,16 +102,31 @@ def _why_blank(raster: Raster, window: Window, reading: Reading | None = None) -
         )
     elif raster.notes or (reading and (reading.bands or reading.page)):
         cause = "the page and bands that were read hold little; try another --page or --bands"
-    if isinstance(raster, Samples) and raster.is_deep:
-        spread = windows.measure(raster)
-        if spread is None:
-            cause = "all its values are missing; remove it"
-        elif spread.low < spread.high and _levels_between(spread, window) <= 4 * BLANK_LEVELS:
-            cause = (
-                f"its values run from {spread}, and the window from {windows.describe(window)}; if "
-                "its detail matters, set --window=LOW,HIGH or --window=image"
-            )
+    cause = _blame_window(raster, window) or cause
     return Note(BLANK, f"it is blank or nearly so, since {cause}")
+
+
+def _notes_on_faint(image: Image.Image, raster: Raster, window: Window) -> list[Note]:
+    """A note if the window has left a picture little of its contrast."""
+    if not (isinstance(raster, Samples) and raster.is_deep):
+        return []
+    lowest, highest = _levels(image)
+    cause = (highest - lowest).max() <= BLANK_LEVELS and _blame_window(raster, window)
+    return [Note("faint", f"it has little contrast, since {cause}")] if cause else []
+
+
+def _blame_window(raster: Raster, window: Window) -> str | None:
+    if not (isinstance(raster, Samples) and raster.is_deep):
+        return None
+    spread = windows.measure(raster)
+    if spread is None:
+        return "all its values are missing; remove it"
+    if spread.low < spread.high and _levels_between(spread, window) <= 4 * BLANK_LEVELS:
+        return (
+            f"its values run from {spread}, and the window from {windows.describe(window)}; if "
+            "its detail matters, set --window=LOW,HIGH or --window=image"
+        )
+    return None
 
 
 def _levels_between(spread: windows.Spread, window: Window) -> float:

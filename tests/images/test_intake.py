@@ -264,12 +264,21 @@ def test_the_capture_time_comes_from_exif(kind):
     assert taken("0000:00:00 00:00:00") is None
 
 
-def test_faint_texture_is_blank_only_without_colour():
+@pytest.mark.parametrize(
+    ("colour", "is_blank"),
+    [((30, 70, 110), False), ((106, 115, 112), False), (236, False), (9, True), (245, True)],
+)
+def test_faint_texture_is_blank_only_on_black_or_white(colour, is_blank):
     grain = np.random.default_rng(0).integers(0, 6, (64, 64, 3), np.uint8)
-    pictures = [grain + np.uint8(colour) for colour in ([30, 70, 110], [9, 9, 9])]
-    pictures.append(np.full((64, 64, 3), (30, 70, 110), np.uint8))
-    kinds = [[note.kind for note in intake.read(each).notes] for each in pictures]
-    assert kinds == [[], ["blank"], ["blank"]]
+    assert [note.kind for note in intake.read(grain + np.uint8(colour)).notes] == [
+        "blank"
+    ] * is_blank
+    assert intake.read(grain // 2 + np.uint8(colour)).notes[0].kind == "blank"
+
+
+@pytest.mark.parametrize("name", ["eurosat/SeaLake", "eurosat/Forest", "kather/08_EMPTY"])
+def test_real_plain_pictures_are_not_blank(real_data, name):
+    assert {len(intake.read(x).notes) for x in (real_data("domains") / name).iterdir()} == {0}
 
 
 def test_a_runs_notes_give_one_warning_for_each_kind(caplog, monkeypatch):

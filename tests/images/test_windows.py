@@ -111,6 +111,7 @@ def test_the_users_window_wins():
     assert_shows(values * 0.5, grey(), window=(0, 1000))
     notes = assert_shows(tiff(values), values / 257, window="full")
     assert "from 0 to 2000, and the window from 0 to 65535" in notes["blank"]
+    assert "from 30000 to 32000" in seen(tiff(values + 30000), window="full")[1]["faint"]
 
 
 def test_a_query_outside_the_tasks_window_is_called_blank():
