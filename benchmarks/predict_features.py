@@ -13,7 +13,10 @@ from pathlib import Path
 
 import numpy as np
 
+from scone_tf.core.reading import Reading
+from scone_tf.encoding.pixels import PixelReader
 from scone_tf.items import listing
+from scone_tf.items.item import Item
 from scone_tf.system import console, runtime
 
 PEER = Path(__file__).with_name("predict_peer.py")
@@ -23,13 +26,14 @@ TOLERANCE = 1e-4
 
 def compare(reference: str, paths: list[Path], theirs: dict[str, np.ndarray]) -> list[float]:
     """The greatest relative error on their pixels and on ours, and how the pixels differ."""
-    from scone_tf.labelling.pixels import PixelReader
+    from scone_tf.encoding.encoder import framing
     from scone_tf.storage import model_store
 
     learner = model_store.load(reference)
-    settings, read = learner.preprocessing, PixelReader(learner.preprocessing)
+    settings = learner.preprocessing
+    read = PixelReader(settings, Reading(), framing(settings))
     their_pixels = np.rint(255 * (theirs["pixels"] * settings.std + settings.mean))
-    our_pixels = np.stack([read(path) for path in paths])
+    our_pixels = np.stack([read(Item(str(path))).pixels for path in paths])
     errors = []
     for pixels in (their_pixels.astype(np.uint8), our_pixels):
         encoder, _ = learner.adapt_encoder(None, np.arange(2, dtype=np.int32))

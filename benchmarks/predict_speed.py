@@ -1,9 +1,9 @@
-"""Times `predict` beside transformers' DINOv2-small with scikit-learn, and beside an old release.
+"""Times `predict` beside transformers' DINOv2-small with scikit-learn.
 
-  python benchmarks/predict_speed.py --peer_python=PYTHON --photos=CLASS_FOLDERS --old=CHECKOUT
+  python benchmarks/predict_speed.py --peer_python=PYTHON --photos=CLASS_FOLDERS
 
 All sides label the same files, from disk to label, after learning from the same examples. They take
-turns. With a checkout of an old release, both releases also label one image in a new process.
+turns.
 """
 
 import argparse
@@ -11,7 +11,6 @@ import json
 import shutil
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -19,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import scone_tf
-from scone_tf.labelling.settings import DEFAULT_MODEL
+from scone_tf.encoding import DEFAULT_MODEL
 from scone_tf.system import console
 
 PEER = Path(__file__).with_name("predict_peer.py")
@@ -78,39 +77,15 @@ def many_images(peer_python: str, support: Path, query: Path, rounds: int) -> No
     print(console.table(["", "Images a second", "Over the faster peer", "Over float32"], rows))
 
 
-def one_image(old: Path, support: Path, image: Path, rounds: int) -> None:
-    """Each release uses a classifier that it has saved itself, and no cache of features."""
-
-    def predict(checkout: Path, *flags: str) -> None:
-        command = [sys.executable, "-m", "scone_tf.predict", f"--query={image}", *flags]
-        subprocess.run(command, cwd=checkout, capture_output=True, check=True)
-
-    sides = {old: [], Path(scone_tf.__file__).parents[1]: ["--nocache"]}
-    saved = {checkout: support.with_name(f"{i}.safetensors") for i, checkout in enumerate(sides)}
-    times: dict[Path, list[float]] = {checkout: [] for checkout in sides}
-    for checkout, flags in sides.items():
-        predict(checkout, f"--support={support}", f"--save={saved[checkout]}", *flags)
-    for _ in range(rounds):
-        for checkout, flags in sides.items():
-            given = f"--classifier={saved[checkout]}"
-            times[checkout].append(seconds(predict, checkout, given, *flags))
-    before, now = times.values()
-    print(f"One image: {spread(now)} s. The old release: {spread(before)} s.")
-    print(f"Ratio: {ratios(now, before)}.")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer_python", required=True)
     parser.add_argument("--photos", type=Path, required=True)
-    parser.add_argument("--old", type=Path)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         support, query = Path(scratch, "support"), Path(scratch, "query")
         copy_photos(options.photos, support, query)
-        if options.old:
-            one_image(options.old, support, min(query.iterdir()), options.rounds)
         many_images(options.peer_python, support, query, options.rounds)
 
 

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from scone_tf.labelling.classifier import FewShotClassifier
     from scone_tf.labelling.embedding import embed_images
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "FewShotClassifier",
     "InputError",
@@ -21,16 +21,16 @@ __all__ = [
 ]
 
 _PACKAGES = ("backbones", "data", "extending", "heads", "layers", "learners")
-_IN_INFERENCE = {"FewShotClassifier": "classifier", "embed_images": "embedding"}
+_IN_LABELLING = {"FewShotClassifier": "classifier", "embed_images": "embedding"}
 
 
 def __getattr__(name: str) -> Any:
     # Late, because every command imports this package, and TensorFlow takes seconds.
     if name in _PACKAGES:
         return importlib.import_module(f"scone_tf.{name}")
-    if name in _IN_INFERENCE:
+    if name in _IN_LABELLING:
         importlib.import_module("scone_tf.system.runtime").start_tensorflow()
-        return getattr(importlib.import_module(f"scone_tf.labelling.{_IN_INFERENCE[name]}"), name)
+        return getattr(importlib.import_module(f"scone_tf.labelling.{_IN_LABELLING[name]}"), name)
     if name in __all__:
         return getattr(importlib.import_module("scone_tf.api"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

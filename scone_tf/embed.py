@@ -16,59 +16,67 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 from absl import flags
 
-from scone_tf.core import reading
 from scone_tf.core.errors import InputError
-from scone_tf.labelling import command, given, outputs
-from scone_tf.system import cli, files, runtime
+from scone_tf.items.item import Item
+from scone_tf.labelling import command, output
+from scone_tf.system import cli, runtime
 from scone_tf.system.console import log
 
 if TYPE_CHECKING:
-    from scone_tf.labelling.extraction import Extractor
+    from scone_tf.encoding.encoder import Encoder
 
 FORMAT = 1
+_WHOLE = (0, 0, 1, 1)
 
 
 def define_flags(values: flags.FlagValues) -> None:
     own: dict[str, Any] = {"flag_values": values}
-    flags.DEFINE_string("query", None, "An image, or a folder of images at any depth.", **own)
+    flags.DEFINE_string("query", None, "An image, a folder of images, or a table.", **own)
     flags.DEFINE_string("output", None, "A .npz or .parquet file.", **own)
-    command.define_flags(values, unknown=False)
     flags.DEFINE_bool("clear_cache", False, "Empty the cache first.", **own)
+    command.define_flags(values)
 
 
-def _write_npz(file: IO[bytes], paths: Sequence[str], features: np.ndarray) -> None:
-    np.savez(file, paths=np.array(paths), features=features, format=FORMAT)
+def _boxes(items: Sequence[Item]) -> dict[str, np.ndarray]:
+    """float32 [count, 4] under the name 'boxes', if any item has one."""
+    if not any(item.box for item in items):
+        return {}
+    return {"boxes": np.array([item.box or _WHOLE for item in items], np.float32)}
 
 
-def _write_parquet(file: IO[bytes], paths: Sequence[str], features: np.ndarray) -> None:
+def _write_npz(file: IO[bytes], items: Sequence[Item], features: np.ndarray) -> None:
+    arrays: dict[str, Any] = {
+        "paths": np.array([item.path for item in items]),
+        "features": features,
+    }
+    np.savez(file, **arrays, **_boxes(items), format=FORMAT)
+
+
+def _write_parquet(file: IO[bytes], items: Sequence[Item], features: np.ndarray) -> None:
     import pyarrow
     from pyarrow import parquet
 
     columns = {
-        "path": [path.encode(errors="backslashreplace").decode() for path in paths],
-        "features": pyarrow.FixedSizeListArray.from_arrays(features.ravel(), features.shape[1]),
+        "path": [str(item.path).encode(errors="backslashreplace").decode() for item in items]
     }
+    for name, rows in ({"features": features} | _boxes(items)).items():
+        columns[name] = pyarrow.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1])
     parquet.write_table(pyarrow.table(columns, metadata={"format": str(FORMAT)}), file)
 
 
 _WRITERS = {".npz": _write_npz, ".parquet": _write_parquet}
 
 
-def _extractor(
-    values: flags.FlagValues, labels: given.Given | None, paths: list[str]
-) -> "Extractor":
-    from scone_tf.labelling import classifier, embedding
-    from scone_tf.learners.episodic import AdaptsTo
+def _encoder(values: flags.FlagValues, rows: Sequence[Item], items: Sequence[Item]) -> "Encoder":
+    from scone_tf.labelling import learning
 
     if values.classifier:
-        return classifier.extractor_of(command.build(values, labels))
-    featurizer = command.open_featurizer(values)
-    if labels is None:
-        embedding.check_needs_no_examples(featurizer.learner, AdaptsTo.NOTHING, "--support")
-    examples = (labels.paths, labels.names) if labels else ((), ())
-    return embedding.open_extractor(
-        featurizer, reading.from_flags(values), command.cache_of(values), paths, *examples
-    )
+        return command.fit(values, rows).encoder
+    settings = command.options_of(values)
+    encoder, _ = learning.open_model(settings, command.cache_of(values))
+    if not rows:
+        encoder.check_needs_no_examples()
+    return learning.prepared(settings, encoder, rows, items)
 
 
 def main(values: flags.FlagValues, arguments: list[str]) -> None:
@@ -82,24 +90,23 @@ def main(values: flags.FlagValues, arguments: list[str]) -> None:
     if values.output and Path(values.output).suffix.lower() not in _WRITERS:
         raise InputError(f"--output is {values.output}. Give a name that ends in .npz or .parquet.")
     written = command.checked_outputs(values, "output")
-    paths = command.queries(values, written) if values.query else []
-    labels = command.read_support(values)
+    rows, items = command.read_inputs(values, written, needs_examples=bool(values.support))
     if cache and values.clear_cache:
         log.info("Freed %.1f MB in %s.", cache.clear() / 1e6, cache.path.parent)
-    if not paths:
+    if not items:
         return
 
-    with outputs.claimed(written.values()):
+    with output.claimed(written.values()):
         runtime.start_tensorflow()
         from scone_tf.labelling import embedding
 
-        paths, _, features = embedding.embed_files(_extractor(values, labels, paths), paths)
-        if output := written.get("output"):
-            with files.atomic_write(output) as file:
-                _WRITERS[output.suffix.lower()](file, paths, features)
+        images, features = embedding.embed_pile(_encoder(values, rows, items), items)
+        if path := written.get("output"):
+            with output.whole_file(path) as partial, open(partial, "wb") as file:
+                _WRITERS[path.suffix.lower()](file, [image.item for image in images], features)
     log.info(
         "The features of %s images, %d numbers each, are in %s.",
-        f"{len(paths):,}", features.shape[1], output or "the cache",
+        f"{len(images):,}", features.shape[1], path or "the cache",
     )  # fmt: skip
 
 

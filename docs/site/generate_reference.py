@@ -16,7 +16,7 @@ from scone_tf import backbones, config, data, extending, heads, layers, learners
 from scone_tf.config import loading
 from scone_tf.core import parts
 from scone_tf.labelling.prediction import Prediction
-from scone_tf.labelling.trust import Report
+from scone_tf.labelling.report import Report
 from scone_tf.system import cli
 
 # Only these members are public. Keras's own, such as `fit` and `build`, are in its manual.

@@ -16,27 +16,29 @@ from typing import Any
 import platformdirs
 
 from scone_tf.core.errors import BadSetting
+from scone_tf.system import files
 from scone_tf.system.console import log
 
-FORMAT = 1
+FORMAT = 2
 DEFAULT_GIGABYTES = 4.0
 
-_ERRORS = (sqlite3.Error, UnicodeDecodeError)  # SQLite's message may quote damaged bytes.
-_DAMAGE = (
-    sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT
-)  # fmt: skip
-_MAX_FAILURES = 3
+_ERRORS = (sqlite3.Error, OSError, UnicodeDecodeError)  # SQLite's message may quote damaged bytes.
 _KEYS_PER_QUERY = 500
-_EVICTED_AT_ONCE = 64
-_MARK_USE_AFTER_SECONDS = 3600  # Marking an entry as used rewrites it, so it is done rarely.
+_EVICTED_AT_ONCE = 16
+# The time of use has a table of its own, since updating a row rewrites all of it.
 _SCHEMA = """
 PRAGMA page_size = 32768;
 PRAGMA auto_vacuum = FULL;
 PRAGMA synchronous = OFF;
 CREATE TABLE IF NOT EXISTS entries (
-    key BLOB PRIMARY KEY, used REAL NOT NULL, checksum INTEGER NOT NULL, value BLOB NOT NULL
+    key BLOB PRIMARY KEY, checksum INTEGER NOT NULL, value BLOB NOT NULL
 );
-CREATE INDEX IF NOT EXISTS entries_by_use ON entries (used);
+CREATE TABLE IF NOT EXISTS uses (key BLOB PRIMARY KEY, used REAL NOT NULL) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS uses_by_time ON uses (used, key);
+"""
+_SIZE = """
+SELECT (page_count - freelist_count) * page_size
+FROM pragma_page_count, pragma_freelist_count, pragma_page_size
 """
 
 
@@ -49,16 +51,23 @@ def _checksum(key: bytes, value: bytes) -> int:
 
 
 class Cache:
-    """Keeps the entries that were used last, up to a size. Threads may share it."""
+    """Keeps the entries of the latest runs, in a file that only its owner can read.
+
+    Among the entries of one run, the keys decide which go first. In the order of their use, a pile
+    that is a little too large would lose each entry just before the next run asks for it.
+
+    Args:
+        gigabytes: The size beyond which the file does not grow. A larger file keeps its size,
+            since other runs have filled it under their own limit.
+    """
 
     def __init__(self, folder: Path, gigabytes: float = DEFAULT_GIGABYTES) -> None:
         self.path = folder / f"features-{FORMAT}.sqlite"
         self._max_bytes = gigabytes * 1e9
-        self._opened_at = time.time()
+        self._run = time.time()
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
-        self._failures = 0
-        self._warned_of_size = False
+        self._was_rebuilt = self._is_off = self._warned_of_size = False
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         """Returns the entries that are present and whole."""
@@ -66,31 +75,28 @@ class Cache:
         with self._transaction() as database:
             if database is None:
                 return {}
-            now, stale = time.time(), []
             for start in range(0, len(keys), _KEYS_PER_QUERY):
                 some = keys[start : start + _KEYS_PER_QUERY]
                 marks = ",".join("?" * len(some))
-                query = f"SELECT key, used < ?, checksum, value FROM entries WHERE key IN ({marks})"
-                rows = database.execute(query, (now - _MARK_USE_AFTER_SECONDS, *some)).fetchall()
-                for key, is_stale, checksum, value in rows:
+                query = f"SELECT key, checksum, value FROM entries WHERE key IN ({marks})"
+                for key, checksum, value in database.execute(query, some).fetchall():
                     are_bytes = isinstance(key, bytes) and isinstance(value, bytes)
                     if are_bytes and checksum == _checksum(key, value):
                         found[key] = value
-                        if is_stale:
-                            stale.append((now, key))
-            if stale:
-                database.executemany("UPDATE entries SET used = ? WHERE key = ?", stale)
+            self._mark_used(database, list(found))
         return found
 
     def put(self, entries: Mapping[bytes, bytes]) -> None:
         if not entries:
             return
         with self._transaction() as database:
-            if database is not None:
-                now = time.time()
-                rows = [(key, now, _checksum(key, value), value) for key, value in entries.items()]
-                database.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)", rows)
-                self._evict(database)
+            if database is None:
+                return
+            longest = min(database.getlimit(sqlite3.SQLITE_LIMIT_LENGTH) // 2, self._max_bytes)
+            rows = [(k, _checksum(k, v), v) for k, v in entries.items() if len(v) < longest]
+            database.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", rows)
+            self._mark_used(database, [key for key, _, _ in rows])
+            self._evict(database)
 
     def clear(self) -> int:
         """Deletes the cache's own files, of any format. Returns how many bytes they held."""
@@ -106,23 +112,23 @@ class Cache:
             self._connection.close()
             self._connection = None
 
+    def _mark_used(self, database: sqlite3.Connection, keys: Sequence[bytes]) -> None:
+        rows = [(key, self._run) for key in keys]
+        database.executemany("INSERT OR REPLACE INTO uses VALUES (?, ?)", rows)
+
     def _evict(self, database: sqlite3.Connection) -> None:
-        size = (
-            "SELECT (page_count - freelist_count) * page_size "
-            "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
-        )
-        oldest = "SELECT rowid, used >= ? FROM entries ORDER BY used LIMIT ?"
-        while database.execute(size).fetchone()[0] > self._max_bytes:
-            rows = database.execute(oldest, (self._opened_at, _EVICTED_AT_ONCE)).fetchall()
+        oldest = "SELECT key, used FROM uses ORDER BY used, key LIMIT ?"
+        while database.execute(_SIZE).fetchone()[0] > self._max_bytes:
+            rows = database.execute(oldest, [_EVICTED_AT_ONCE]).fetchall()
             if not rows:
                 return
-            database.executemany("DELETE FROM entries WHERE rowid = ?", [row[:1] for row in rows])
-            _, is_of_this_run = rows[-1]
-            if is_of_this_run and not self._warned_of_size:
+            for table in ("entries", "uses"):
+                database.executemany(f"DELETE FROM {table} WHERE key = ?", [x[:1] for x in rows])
+            if rows[-1][1] == self._run and not self._warned_of_size:
                 self._warned_of_size = True
                 log.warning(
-                    "These images' features do not all fit into the cache of %g GB, so the next "
-                    "run will embed them again. Raise --cache_gb.",
+                    "These images' features do not all fit into the cache of %.3g GB, so the next "
+                    "run will embed some of them again. Raise --cache_gb.",
                     self._max_bytes / 1e9,
                 )
 
@@ -130,12 +136,10 @@ class Cache:
     def _transaction(self) -> Iterator[sqlite3.Connection | None]:
         """Gives None if the cache cannot be used. A failure ends the block, but not the job."""
         with self._lock:
-            while self._connection is None and self._failures < _MAX_FAILURES:
+            while self._connection is None and not self._is_off:
                 try:
-                    self.path.parent.mkdir(parents=True, exist_ok=True)
-                    self._connection = sqlite3.connect(self.path, 30, check_same_thread=False)
-                    self._connection.executescript(_SCHEMA)
-                except (*_ERRORS, OSError) as error:
+                    self._open()
+                except _ERRORS as error:
                     self._recover(error)
             try:
                 with self._connection or contextlib.nullcontext():
@@ -143,21 +147,26 @@ class Cache:
             except _ERRORS as error:
                 self._recover(error)
 
-    def _is_damage(self, error: Exception) -> bool:
-        code = getattr(error, "sqlite_errorcode", 0)
-        if code == sqlite3.SQLITE_READONLY:  # A damaged header can say so too.
-            return os.access(self.path, os.W_OK)
-        return isinstance(error, UnicodeDecodeError) or code & 0xFF in _DAMAGE
+    def _open(self) -> None:
+        files.make_private_folder(self.path.parent)
+        for earlier in range(1, FORMAT):
+            self.path.with_name(f"features-{earlier}.sqlite").unlink(missing_ok=True)
+        self.path.touch(0o600)
+        self._connection = sqlite3.connect(self.path, 30, check_same_thread=False)
+        self._connection.executescript(_SCHEMA)
+        self._max_bytes = max(self._max_bytes, self._connection.execute(_SIZE).fetchone()[0])
 
     def _recover(self, error: Exception) -> None:
         self.close()
-        self._failures += 1
-        if self._failures == _MAX_FAILURES:
+        is_locked = getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_BUSY
+        if is_locked or isinstance(error, OSError) or self._was_rebuilt:
+            self._is_off = True
             log.warning("Going on without the cache %s: %s.", self.path, error)
-        elif self._is_damage(error):
-            log.warning("The cache %s was damaged, and is being rebuilt.", self.path)
-            with contextlib.suppress(OSError):
-                self.path.unlink()
+            return
+        self._was_rebuilt = True
+        log.warning("The cache %s is being rebuilt: %s.", self.path, error)
+        with contextlib.suppress(OSError):
+            self.path.unlink()
 
 
 def opened(cache: Any) -> Cache | None:
@@ -166,4 +175,4 @@ def opened(cache: Any) -> Cache | None:
         return cache
     if not isinstance(cache, str | os.PathLike):
         raise BadSetting(f"`cache` is {cache!r}. Give a folder, or None.")
-    return Cache(Path(cache).expanduser())
+    return Cache(files.user_path(cache, "`cache`"))

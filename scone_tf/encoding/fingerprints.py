@@ -1,5 +1,6 @@
 """Names a file by its content, so that it is known again after a rename or a move."""
 
+import dataclasses
 import hashlib
 import os
 import stat
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 from scone_tf.encoding.cache import Cache
 from scone_tf.images import intake
+from scone_tf.items.item import Item
 
 # Some file systems keep times to two seconds, so a file this young can change unnoticed.
 _SETTLED_SECONDS = 2
@@ -36,9 +38,26 @@ def _stamp(path: str, status: os.stat_result) -> bytes:
     return hashlib.sha256(ascii((facts, status.st_mtime_ns, status.st_ctime_ns)).encode()).digest()
 
 
-def is_current(path: str, fingerprint: Fingerprint) -> bool:
+def _last_change(status: os.stat_result) -> float:
+    """On Windows, `st_ctime` is the time of creation."""
+    return max(status.st_ctime, status.st_mtime)
+
+
+def is_current(path: str, stamp: bytes) -> bool:
     status = _status(path)
-    return status is not None and _stamp(path, status) == fingerprint.stamp
+    return status is not None and _stamp(path, status) == stamp
+
+
+def of_items(items: Sequence[Item], cache: Cache | None) -> tuple[list[Item], list[bytes | None]]:
+    """The items with the digests that their files have now, and those files' stamps."""
+    paths = list(dict.fromkeys(item.path for item in items if item.path))
+    files = dict(zip(paths, of_files(paths, cache), strict=True))
+    identified, stamps = [], []
+    for item in items:
+        digest, stamp = (files[item.path] if item.path else None) or (None, None)
+        identified.append(dataclasses.replace(item, digest=digest))
+        stamps.append(stamp)
+    return identified, stamps
 
 
 def of_files(paths: Sequence[str], cache: Cache | None) -> list[Fingerprint | None]:
@@ -50,7 +69,7 @@ def of_files(paths: Sequence[str], cache: Cache | None) -> list[Fingerprint | No
     for path, stamp in stamps.items():
         if stamp in known:
             continue
-        is_settled = time.time() - statuses[path].st_ctime > _SETTLED_SECONDS
+        is_settled = time.time() - _last_change(statuses[path]) > _SETTLED_SECONDS
         try:
             with open(path, "rb") as file:
                 known[stamp] = hashlib.file_digest(file, "sha256").digest()

@@ -1,50 +1,37 @@
-"""The classifier that `predict` and `export` use, in scikit-learn's style."""
+"""The classifier for Python programs, as a scikit-learn estimator."""
 
-import collections
 import dataclasses
-import functools
-import inspect
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from sklearn import base, exceptions
 
-from scone_tf.core.errors import InputError, check_choice, check_integer
+from scone_tf.core.errors import InputError, check_integer
 from scone_tf.core.parts import Part
 from scone_tf.core.reading import Reading
 from scone_tf.encoding import cache
+from scone_tf.encoding.encoder import Encoder
 from scone_tf.heads.base import Head
-from scone_tf.labelling import (
-    classifier_file,
-    defaults,
-    exporting,
-    fitted,
-    folders,
-    given,
-    inputs,
-    pixels,
-    settings,
-    support,
-    tuners,
-    tuning,
-)
-from scone_tf.labelling.extraction import Extractor
-from scone_tf.labelling.features import Featurizer
-from scone_tf.labelling.labelling import Job
-from scone_tf.labelling.prediction import UNKNOWN, Prediction, decided
-from scone_tf.labelling.trust import Report
-from scone_tf.learners.tuning import TuningLearner
+from scone_tf.images.notes import Summary
+from scone_tf.items.item import NO_CLASS, PERSON, UNKNOWN, Item
+from scone_tf.labelling import inputs, learning, options, saving
+from scone_tf.labelling.fitting import Fitted
+from scone_tf.labelling.options import Options
+from scone_tf.labelling.prediction import Prediction
+from scone_tf.labelling.report import Report
 from scone_tf.system import files
+from scone_tf.system.console import log
 
 
-class NotFittedError(InputError, AttributeError):
+class NotFittedError(InputError, exceptions.NotFittedError):
     """The classifier has no examples yet."""
 
 
-class FewShotClassifier:
+class FewShotClassifier(base.ClassifierMixin, base.BaseEstimator):
     """Labels images from a few examples of each class.
 
         classifier = FewShotClassifier().fit("examples/")
@@ -52,6 +39,8 @@ class FewShotClassifier:
 
     An image is a path, a file's bytes, a PIL image, or an RGB array [height, width, channels] of
     integers from 0 to 255 or floats from 0 to 1. `images` is one, an iterable of them, or a folder.
+    Through `set_params`, `unknown`, `max_distance` and `cache` take effect at once, and the other
+    settings at the next `fit`.
 
     Args:
         model: 'fast', 'accurate', hf://owner/model, a folder of such files, a run folder, a model
@@ -62,10 +51,11 @@ class FewShotClassifier:
         pooling: 'auto' uses more of a public ViT than its class token. 'model' does not.
         unknown: Answer 'unknown' for an image that is far from every class.
         max_distance: How far that is; by default what the examples suggest. Implies `unknown`.
-        reading: What to do to the images' pixels. By default the first examples decide.
+        reading: What to do to the images' pixels. By default the model's records and the first
+            examples decide.
         cache: A folder in which to keep the features of files, so that none is embedded twice.
-        precision: 'float32', or 'bfloat16', which is faster on the CPUs that have it. 'auto' takes
-            that for the default head on such a CPU. A saved classifier keeps its precision.
+        precision: 'float32', or 'bfloat16', which is faster on the CPUs that have it. The others
+            use float32. 'auto' takes bfloat16 for the default head.
         tune: Also tune the model on the examples, and keep that if held-out examples favour it.
             True takes the method that suits the model. The names are 'dipa', 'tsa', 'url',
             'ln_tune' and 'pmf'.
@@ -74,329 +64,222 @@ class FewShotClassifier:
 
     def __init__(
         self,
-        model: Any = settings.DEFAULT_MODEL,
+        model: Any = Options.model,
         *,
-        head: Any = "auto",
-        pooling: str = "auto",
-        unknown: bool = False,
-        max_distance: float | None = None,
-        reading: Reading | None = None,
+        head: Any = Options.head,
+        pooling: str = Options.pooling,
+        unknown: bool = Options.unknown,
+        max_distance: float | None = Options.max_distance,
+        reading: Reading | None = Options.reading,
         cache: Any = None,
-        precision: str = "auto",
-        tune: bool | str = False,
-        tune_minutes: float = settings.TUNE_MINUTES,
+        precision: str = Options.precision,
+        tune: bool | str = Options.tune,
+        tune_minutes: float = Options.tune_minutes,
     ) -> None:
         self.model, self.head, self.pooling = model, head, pooling
         self.unknown, self.max_distance, self.reading = unknown, max_distance, reading
         self.cache, self.precision = cache, precision
         self.tune, self.tune_minutes = tune, tune_minutes
-        self._fitted: fitted.Fitted | None = None
-        self._opened: dict[tuple | None, Featurizer] = {}
+        self._fitted: Fitted | None = None
+        self._opened: dict[tuple, tuple[Encoder, Head]] = {}
 
-    def fit(self, images: Any, labels: Any = None) -> Self:
-        """Learns from images and their labels, from a folder of class folders, or from a table."""
-        return self._learn(None, images, labels)
+    def fit(self, images: Any, labels: Any = None, groups: Any = None) -> Self:
+        """Learns from images and their labels, from a folder of class folders, or from a table.
 
-    def partial_fit(self, images: Any, labels: Any = None) -> Self:
-        """Adds examples, of old or new classes. The result is that of one `fit` on all of them."""
-        return self._learn(self._fitted, images, labels)
+        Args:
+            groups: One for each image. The images of a group are left out together in `report_`.
+        """
+        settings = self._options()
+        items = inputs.labelled(images, labels, groups=groups)
+        inputs.check_two_classes(items, images)
+        encoder, head = self._open(settings)
+        encoder = encoder.with_cache(cache.opened(self.cache))
+        self._fitted = learning.learn(settings, encoder, head, items, is_lenient=labels is None)
+        return self
+
+    def partial_fit(
+        self, images: Any, labels: Any = None, classes: Any = None, groups: Any = None
+    ) -> Self:
+        """Adds examples, of old or new classes. The result is that of one `fit` on all of them.
+
+        Args:
+            classes: scikit-learn passes it. It is not needed, since a class may come at any time.
+            groups: As for `fit`.
+        """
+        if self._fitted is None:
+            return self.fit(images, labels, groups)
+        items = inputs.labelled(images, labels, self.report_.classes, groups)
+        self._fitted = learning.extended(self._current(), items, is_lenient=labels is None)
+        return self
 
     def relabel(self, images: Any, labels: Any = None) -> Self:
         """As `partial_fit`, but an image that is an example already only gets the new label."""
-        return self._learn(self._state, images, labels, replace=True)
+        items = inputs.labelled(images, labels, self.report_.classes)
+        self._fitted = learning.relabelled(self._current(), items, is_lenient=labels is None)
+        return self
 
     def remove(self, images: Any) -> Self:
         """Forgets examples. They are known by their content, or by their path if that is gone."""
-        state, sources = self._state, list(inputs.as_sources(images))
-        wanted = support.identified(state.reader, sources, cache.opened(self.cache))
-        matches = _matches(state.support, wanted)
-        for position, found in enumerate(matches):
-            if not found:
-                name = inputs.describe(sources[position], position)
-                raise InputError(f"{name} is not one of the examples. Leave it out.")
-        rest = state.support.without(position for found in matches for position in found)
-        return self._refit(state.featurizer, state.reader, state.decision.head, rest)
+        self._fitted = learning.removed(self._current(), list(inputs.unlabelled(images)))
+        return self
 
     def predict(self, images: Any) -> np.ndarray:
-        """Each image's label, [count]."""
-        labels = [prediction.label for prediction in self._readable(images)]
-        return np.array(labels, self.classes_.dtype if self._limit() is None else object)
+        """Each image's label, [count]. That of a blank image is None."""
+        labels = [prediction.label for prediction in self._readable(inputs.unlabelled(images))]
+        are_classes = not self._options().rejects and None not in labels
+        return np.array(labels, self.classes_.dtype if are_classes else object)
 
     def predict_proba(self, images: Any) -> np.ndarray:
-        """float32 [count, way], in the order of `classes_`."""
-        rows = [prediction.probabilities for prediction in self._readable(images)]
-        return np.array(rows, np.float32).reshape(-1, len(self.classes_))
+        """float32 [count, way], in the order of `classes_`. A blank image's are all equal."""
+        way = len(self.classes_)
+        found = [each.probabilities for each in self._readable(inputs.unlabelled(images))]
+        rows = [np.full(way, 1 / way) if row is None else row for row in found]
+        return np.array(rows, np.float32).reshape(-1, way)
 
-    def score(self, images: Any, labels: Any = None) -> float:
-        """The accuracy, from 0 to 1, on what `fit` could take."""
-        sources, names = inputs.listed(images, labels, self._state.classes)
-        return float(np.mean(self.predict(sources).astype(object) == np.array(names, object)))
+    def score(self, images: Any, labels: Any = None, sample_weight: Any = None) -> float:
+        """The accuracy, from 0 to 1, on a person's labels among what `fit` could take.
+
+        Of a dataset with splits, it takes those that `fit` does not learn from.
+        """
+        items = inputs.labelled(images, labels, self.report_.classes)
+        items = learning.held_out(items) or items
+        truths = [item for item in items if item.is_example and item.labelled_by == PERSON]
+        if not truths:
+            raise InputError(
+                f"No label in {os.fspath(images)} is a person's, and the model's own guesses prove "
+                "nothing. Check a random sample of them with `scone audit`."
+            )
+        if guesses := sum(item.label is not None and item.labelled_by != PERSON for item in items):
+            log.warning(
+                "Only a person's labels are scored, and not the model's %s.", f"{guesses:,}"
+            )
+        found = self._readable(truths)
+        is_right = [each.label == item.label for each, item in zip(found, truths, strict=True)]
+        return float(np.average(is_right, weights=sample_weight))
 
     def stream(self, images: Any, top_k: int = 1) -> Iterator[Prediction]:
         """Yields each image's result in order, in bounded memory, and past unreadable images."""
         check_integer("top_k", top_k)
-        self._refuse_transductive("`stream` takes a few at a time. Use `predict`")
-        return (prediction for prediction, _ in predictions(self, images, top_k))
+        self._current().check_takes_any_few("`stream` takes a few at a time. Use `predict`")
+        return (prediction for _, prediction in self._predictions(inputs.unlabelled(images), top_k))
 
     @property
     def classes_(self) -> np.ndarray:
         """The labels, sorted."""
-        return np.array(self._state.classes)
+        return np.array(self.report_.classes)
 
     @property
     def report_(self) -> Report:
-        """How far to trust the classifier, by its own examples."""
-        return self._state.report
+        """What the classifier's own examples say about it."""
+        return self._learnt().report
 
     def save(self, path: str | os.PathLike) -> None:
         """Writes one file that holds the model too. `load` embeds nothing again."""
-        state, path = self._state, Path(path).expanduser()
+        fitted, path = self._current(), files.user_path(path, "`path`")
         files.check_output_file(path, "`path`")
-        stored = self._settings()
-        # The file holds a learner and a head anyway, so None can stand for either object.
-        stored["model"] = None if isinstance(self.model, Part) else os.fspath(self.model)
-        stored["head"] = None if isinstance(self.head, Part) else self.head
-        stored["reading"] = dataclasses.asdict(self.reading) if self.reading else None
-        classifier_file.write(path, state, stored)
+        saving.write(path, fitted)
 
     @classmethod
     def load(cls, path: str | os.PathLike) -> Self:
         """Opens a file that `save` wrote. It runs no code from the file."""
-        path = Path(path).expanduser()
-        state, stored = classifier_file.read(path)
-        with files.fields_of(path):
-            stored["model"] = stored["model"] or state.featurizer.learner
-            stored["head"] = stored["head"] or state.decision.head
-            if stored.get("reading"):
-                stored["reading"] = Reading(**stored["reading"])
-            settings.check(**stored)
-            classifier = cls(**stored)
-        classifier._fitted = state
-        classifier._opened = {classifier._model_key(): state.featurizer}
+        fitted = saving.read(files.user_path(path, "`path`"))
+        classifier = cls(**vars(fitted.options))
+        classifier._adopt(fitted)
         return classifier
 
     def export(self, path: str | os.PathLike, format: str | None = None) -> None:
         """Writes a 'savedmodel' folder or a 'litert' file; by default the latter for *.tflite."""
-        state, limit, path = self._state, self._limit(), Path(path).expanduser().resolve()
-        self._refuse_transductive("an export takes any few. Choose another head")
-        is_litert = settings.export_format(path, format) == "litert"
-        exporter = exporting.Exporter(state, limit)
-        (exporter.write_litert if is_litert else exporter.write_saved_model)(path)
+        self._current().export(files.user_path(path, "`path`"), format)
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The constructor's arguments by name, as scikit-learn expects them."""
-        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
-
-    def set_params(self, **parameters: Any) -> Self:
-        """`unknown`, `max_distance` and `cache` take effect at once, others at the next `fit`."""
-        for name in parameters:
-            check_choice("parameter", name, self.get_params())
-        vars(self).update(parameters)
-        return self
-
-    def __repr__(self) -> str:
-        listed = ", ".join(f"{name}={value!r}" for name, value in self.get_params().items())
-        return f"{type(self).__name__}({listed})"
-
-    def __getstate__(self) -> dict[str, Any] | bytes:
-        """A fitted classifier pickles, and is deep-copied, as the bytes of `save`."""
-        if self._fitted is None:
-            return vars(self) | {"_opened": {}}
-        with tempfile.TemporaryDirectory() as folder:
-            self.save(Path(folder, "classifier"))
-            return Path(folder, "classifier").read_bytes()
-
-    def __setstate__(self, state: dict[str, Any] | bytes) -> None:
-        if isinstance(state, bytes):
+    def __getstate__(self) -> dict[str, Any]:
+        """What it has learnt pickles, and is deep-copied, as the bytes of a saved classifier."""
+        state = vars(self) | {"_opened": {}}
+        if self._fitted:
             with tempfile.TemporaryDirectory() as folder:
-                Path(folder, "classifier").write_bytes(state)
-                state = vars(self.load(Path(folder, "classifier")))
+                saving.write(path := Path(folder, "classifier"), self._fitted, is_for_sharing=False)
+                state["_fitted"] = path.read_bytes()
+            # The file holds these objects already.
+            for name in ("model", "head"):
+                if isinstance(state[name], Part) and state[name] is getattr(
+                    self._fitted.options, name
+                ):
+                    del state[name]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        if state["_fitted"]:
+            with tempfile.TemporaryDirectory() as folder:
+                (path := Path(folder, "classifier")).write_bytes(state["_fitted"])
+                fitted = saving.read(path, is_for_sharing=False)
+            vars(self).update(vars(fitted.options) | state)
+            self._adopt(fitted)
 
     def __sklearn_clone__(self) -> Self:
         """Fitting changes neither a learner nor a head, so clones can share the opened model."""
-        clone = type(self)(**self.get_params())
+        clone = type(self)(**self.get_params(deep=False))
         clone._opened = self._opened
         return clone
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._fitted is not None
 
-    def __sklearn_tags__(self) -> Any:
-        from sklearn import utils  # Only scikit-learn calls this, so it is installed.
+    def _options(self) -> Options:
+        return Options(
+            **{field.name: getattr(self, field.name) for field in dataclasses.fields(Options)}
+        )
 
-        return utils.Tags("classifier", utils.TargetTags(True), None, utils.ClassifierTags())
-
-    @property
-    def _state(self) -> fitted.Fitted:
+    def _learnt(self) -> Fitted:
         if self._fitted is None:
             raise NotFittedError("The classifier has no examples. Call `fit` or `load` first.")
         return self._fitted
 
-    def _settings(self) -> dict[str, Any]:
-        """The parameters that affect results."""
-        return {name: value for name, value in self.get_params().items() if name != "cache"}
+    def _current(self) -> Fitted:
+        """What it has learnt, under the settings that take effect at once."""
+        fitted = self._learnt().with_options(**{x: getattr(self, x) for x in options.OF_UNKNOWN})
+        encoder = fitted.encoder.with_cache(cache.opened(self.cache))
+        return dataclasses.replace(fitted, encoder=encoder)
 
-    def _learn(
-        self, old: fitted.Fitted | None, images: Any, labels: Any, replace: bool = False
-    ) -> Self:
-        settings.check(**self._settings())
-        store, lenient, by_person, of_no_class = cache.opened(self.cache), labels is None, None, []
-        if lenient and isinstance(images, str | os.PathLike) and folders.is_table(images):
-            images = given.read(images, alone=old is None)
-        if isinstance(images, given.Given):
-            by_person, of_no_class = images.by_person, images.of_no_class
-            images, labels = images.paths, images.names
-        sources: list[Any] = []
-        names: list[Any] = []
-        if old is None or by_person != []:  # A table may have no row of a person's.
-            sources, names = inputs.listed(images, labels, old.support.names if old else ())
-        self._check_names(names)
-        if old:
-            featurizer, reader, head = old.featurizer, old.reader, old.decision.head
-        else:
-            featurizer = self._featurizer()
-            learner = featurizer.learner
-            reading = pixels.settled(self.reading, sources, learner.origin)
-            reader = pixels.PixelReader(learner.preprocessing, reading)
-            head = learner.head if self.tune else defaults.choose_head(learner, self.head)
-        new = support.offer(reader, sources, names, store, lenient, by_person)
-        kept = old.support if old else None
-        if kept and replace:
-            outdated = [*new.examples, *support.identified(reader, of_no_class, store)]
-            kept = kept.without(i for found in _matches(kept, outdated) for i in found)
-        return self._refit(featurizer, reader, head, kept, new)
+    def _adopt(self, fitted: Fitted) -> None:
+        """So a further `fit` needs neither the hub nor the run."""
+        self._fitted = fitted
+        self._opened = {_model_key(fitted.options): (fitted.encoder, fitted.scorer.head)}
 
-    def _refit(
-        self,
-        featurizer: Featurizer,
-        reader: pixels.PixelReader,
-        head: Head,
-        kept: support.Support | None,
-        new: support.Offered | None = None,
-    ) -> Self:
-        new = new or support.Offered([], [])
-        way = len({each.name for each in (*(kept.examples if kept else ()), *new.examples)})
-        if way < 2:
-            raise InputError("That would leave fewer than two classes. Keep examples of two.")
-        fitted.check_way(featurizer, head, way)
-        if self.tune and isinstance(featurizer.learner, TuningLearner):
-            tuners.check_memory(
-                featurizer.learner, len(new.examples) + (len(kept.examples) if kept else 0)
-            )
-            read = support.with_pixels(reader, kept, new)
-            self._fitted = tuning.fit(featurizer, reader, *read, self.tune_minutes)
-            return self
-        examples = support.extended(featurizer, reader, cache.opened(self.cache), kept, new)
-        self._fitted = fitted.fit(featurizer, reader, examples, head)
-        return self
-
-    def _model_key(self) -> tuple | None:
-        """Equal while the model need not be opened again. A learner may have trained on."""
-        if isinstance(self.model, Part):
-            return None
-        features = defaults.features_wanted(self.pooling, self.head)
-        return os.fspath(self.model), features, self.precision, self.tune and (self.tune, self.head)
-
-    def _featurizer(self) -> Featurizer:
-        key = self._model_key()
-        if key is None or key not in self._opened:
-            featurizer = defaults.open_featurizer(
-                self.model, self.pooling, self.head, self.precision, self.tune
-            )
+    def _open(self, settings: Options) -> tuple[Encoder, Head]:
+        if isinstance(settings.model, Part):
+            return learning.open_model(settings)  # It may have trained on.
+        key = _model_key(settings)
+        if key not in self._opened:
+            opened = learning.open_model(settings)
             self._opened.clear()
-            self._opened[key] = featurizer
+            self._opened[key] = opened
         return self._opened[key]
 
-    def _refuse_transductive(self, reason: str) -> None:
-        if (head := self._state.decision.head).transductive:
-            raise InputError(
-                f"{head.title} is transductive: it needs all images at once, but {reason}."
+    def _predictions(
+        self, items: Iterable[Item], top_k: int = 1
+    ) -> Iterator[tuple[str, Prediction]]:
+        """Yields what to call each image, and its result."""
+        notes = Summary()
+        for position, (item, found, _) in enumerate(
+            self._current().predictor().predict(items, top_k)
+        ):
+            name = inputs.describe(item, position)
+            notes.add(name, found.notes)
+            yield (
+                name,
+                dataclasses.replace(found, label=UNKNOWN) if found.label is NO_CLASS else found,
             )
+        notes.close()
 
-    def _check_names(self, names: list[Any]) -> None:
-        if (self.unknown or self.max_distance is not None) and UNKNOWN in names:
-            raise InputError(
-                f"{UNKNOWN!r} is the answer for no class, and also a class. Rename it."
-            )
-
-    def _limit(self) -> float | None:
-        settings.check(**self._settings())
-        self._check_names(self._state.classes)
-        if self.max_distance is None and self.unknown:
-            return self.report_.max_distance
-        return self.max_distance
-
-    def _readable(self, images: Any) -> Iterator[Prediction]:
-        sources = inputs.as_sources(images)
-        for position, (prediction, _) in enumerate(predictions(self, sources)):
+    def _readable(self, items: Iterable[Item]) -> Iterator[Prediction]:
+        for name, prediction in self._predictions(items):
             if prediction.error:
-                source = sources[position] if isinstance(sources, list | tuple) else None
                 raise InputError(
-                    f"Cannot read {inputs.describe(source, position)}: {prediction.error}. "
-                    "`stream` goes on past such images."
+                    f"Cannot read {name}: {prediction.error}. `stream` goes on past such images."
                 )
             yield prediction
 
 
-def _matches(known: support.Support, wanted: Sequence[support.Example]) -> list[list[int]]:
-    """For each wanted image, the positions of the examples that are the same."""
-    positions = collections.defaultdict(list)
-    for position, example in enumerate(known.examples):
-        positions["content", example.digest].append(position)
-        positions["path", example.path and os.path.abspath(example.path)].append(position)
-    found = []
-    for each in wanted:
-        if each.digest:
-            found.append(positions["content", each.digest])
-        else:
-            found.append(positions["path", os.path.abspath(each.path)] if each.path else [])
-    return found
-
-
-# The functions below are for this package's commands, and so are no methods.
-
-
-def state_of(classifier: FewShotClassifier) -> fitted.Fitted:
-    return classifier._state
-
-
-def from_state(state: fitted.Fitted, **parameters: Any) -> FewShotClassifier:
-    classifier = FewShotClassifier(**parameters)
-    classifier._fitted = state
-    return classifier
-
-
-def extractor_of(classifier: FewShotClassifier) -> Extractor:
-    state, store = classifier._state, cache.opened(classifier.cache)
-    return Extractor(state.featurizer, state.reader, state.support.encoder, store)
-
-
-def job_of(classifier: FewShotClassifier, of_no_class: Sequence[Path]) -> Job:
-    state, rejects = classifier._state, classifier._limit() is not None
-    others = support.identified(state.reader, of_no_class, cache.opened(classifier.cache))
-    predict = functools.partial(predictions, classifier)
-    return Job(state.report, state.support.examples, state.reader.reading, rejects, predict, others)
-
-
-def predictions(
-    classifier: FewShotClassifier, images: Any, top_k: int = 1
-) -> Iterator[tuple[Prediction, str | None]]:
-    """Each image's result and its file's digest, in order.
-
-    A transductive head sees all images before the first result.
-    """
-    state, limit = classifier._state, classifier._limit()
-    classes, groups = state.classes, extractor_of(classifier).each(inputs.as_sources(images))
-    if state.decision.head.transductive:
-        groups = iter([[each for group in groups for each in group]])
-    for group in groups:
-        if features := [each.features for each in group if each.features is not None]:
-            outputs = state.decision(np.stack(features))
-            results = zip(*(output.numpy() for output in outputs), strict=True)
-        for each in group:
-            if each.features is None:
-                yield Prediction(error=each.error), each.digest
-            else:
-                probabilities, distance = next(results)
-                yield decided(classes, probabilities, distance, limit, top_k), each.digest
+def _model_key(settings: Options) -> tuple:
+    """Equal while the model need not be opened again."""
+    return tuple(getattr(settings, name) for name in (*options.OF_FEATURES, "precision", "tune"))

@@ -1,29 +1,49 @@
-"""From what a Python caller gives as images and labels to lists of both."""
+"""From what a Python caller gives as images and labels to items."""
 
+import dataclasses
 import os
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from scone_tf.core.errors import InputError
+from scone_tf.items import reader
+from scone_tf.items.item import PERSON, Item
 from scone_tf.items.names import one_spelling
-from scone_tf.labelling import folders
+from scone_tf.system import files
 from scone_tf.system.console import log
 
 _CHANNELS = (1, 3, 4)
 
 
-def as_sources(images: Any, count: int | None = None) -> Iterable[Any]:
-    """Lets one image, or a folder, stand where several images are expected.
+def is_path(images: Any) -> bool:
+    return isinstance(images, str | os.PathLike)
+
+
+def unlabelled(images: Any, count: int | None = None) -> Iterable[Item]:
+    """The items of one image, of several, or of a folder. An iterator stays one.
 
     Args:
         count: How many images there should be, if that is known.
     """
-    if isinstance(images, str | os.PathLike):
-        return folders.queries(Path(images).expanduser())
+    if is_path(images):
+        found = reader.queries(images)
+        found.tell()
+        return found.items
+    sources = _sources(images, count)
+    items = map(_item, sources)
+    return list(items) if isinstance(sources, Sequence) else items
+
+
+def _item(source: Any) -> Item:
+    if is_path(source):
+        return Item(os.fsdecode(files.user_path(os.fsdecode(source), "`images`")))
+    return Item(image=source)
+
+
+def _sources(images: Any, count: int | None) -> Iterable[Any]:
     shape: Sequence[int] = tuple(getattr(images, "shape", ()))
     if len(shape) == 2 and shape[1] == 1 and np.asarray(images).dtype.kind in "OU":
         return list(np.asarray(images)[:, 0])  # A table's column of paths.
@@ -42,10 +62,8 @@ def as_sources(images: Any, count: int | None = None) -> Iterable[Any]:
     return images
 
 
-def describe(source: Any, position: int) -> str:
-    if isinstance(source, Image.Image) and getattr(source, "filename", None):
-        return f"image {position} ({os.fsdecode(source.filename)})"  # type: ignore[attr-defined]
-    return str(source) if isinstance(source, str | os.PathLike) else f"image {position}"
+def describe(item: Item, position: int) -> str:
+    return item.name if item.path else f"image {position}"
 
 
 def _plain_label(label: Any) -> Any:
@@ -83,16 +101,54 @@ def _checked_names(names: list[Any], count: int, earlier: Sequence[Any]) -> list
     return names
 
 
-def listed(images: Any, labels: Any, earlier: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-    """The sources and their classes, from class folders, a table, or images and labels."""
+def labelled(
+    images: Any, labels: Any, earlier: Sequence[Any] = (), groups: Any = None
+) -> list[Item]:
+    """The items of class folders, of a table, or of images and the labels that a person gave them.
+
+    Args:
+        earlier: The classes that a classifier has already.
+    """
     if labels is not None:
         names = _plain_labels(labels)
-        sources = list(as_sources(images, len(names)))
-    elif isinstance(images, str | os.PathLike):
-        sources, names = folders.examples(images, 1 if earlier else 2)
+        items = list(unlabelled(images, len(names)))
+        items = [
+            dataclasses.replace(item, label=name, labelled_by=PERSON)
+            for item, name in zip(items, _checked_names(names, len(items), earlier), strict=True)
+        ]
+    elif is_path(images):
+        found = reader.read(images, classes=earlier)
+        found.tell()
+        items = found.items
     else:
         raise InputError("The images have no labels. Give labels, or a folder of class folders.")
-    names = _checked_names(names, len(sources), earlier)
-    if len({*earlier, *names}) < 2:
-        raise InputError(f"All examples are of the class {names[0]!r}. Give at least two classes.")
-    return sources, names
+    if groups is None:
+        return items
+    names = _plain_labels(groups)
+    if len(names) != len(items):
+        raise InputError(f"There are {len(items)} images and {len(names)} groups. Give one each.")
+    return [dataclasses.replace(x, group=str(name)) for x, name in zip(items, names, strict=True)]
+
+
+def check_two_classes(items: Sequence[Item], source: Any) -> None:
+    """Refuses items that cannot make a classifier by themselves, and says what they lack."""
+    classes = {item.label for item in items if item.is_example}
+    if len(classes) > 1:
+        return
+    if not is_path(source):
+        raise InputError(
+            f"All examples are of the class {classes.pop()!r}. Give at least two classes."
+        )
+    if any(item.label is not None and not item.is_example for item in items):
+        remedy = (
+            "The model's own guesses are no examples. Add --classifier to build on the earlier "
+            "examples, confirm rows by setting their labelled_by to person, or add "
+            "--accept_guesses to learn from them unseen."
+        )
+    elif reader.is_table(source):
+        remedy = "Fill in more labels."
+    else:
+        remedy = "Put each class's images in a folder of its own, as in examples/cat/1.jpg."
+    raise InputError(
+        f"{os.fspath(source)} needs labelled images of 2 classes, but has {len(classes)}. {remedy}"
+    )

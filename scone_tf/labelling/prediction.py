@@ -1,17 +1,35 @@
-"""What a classifier says about one image."""
+"""What a classifier says about images. It needs no TensorFlow."""
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-UNKNOWN = "unknown"
+from scone_tf.core.errors import InputError
+from scone_tf.core.reading import Reading
+from scone_tf.encoding.pixels import Encoded
+from scone_tf.images.notes import Note
+from scone_tf.items.item import NO_CLASS, UNKNOWN, Item
+from scone_tf.labelling.options import Options
+from scone_tf.labelling.report import Report
+
+
+def is_unknown(distance: Any, limit: float) -> Any:
+    """Whether images are of no class, for a number, an array or a tensor of distances."""
+    return distance > limit
+
+
+def check_can_reject(options: Options, classes: Iterable[Any]) -> None:
+    if options.rejects and UNKNOWN in classes:
+        raise InputError(f"{UNKNOWN!r} is the answer for no class, and also a class. Rename it.")
 
 
 @dataclasses.dataclass(frozen=True)
 class Prediction:
-    """One image's result. If the image was unreadable, only `error` is set.
+    """One image's result. An unreadable image has only an `error`, and a blank one only `notes`.
 
     Attributes:
         label: The best class, or 'unknown'.
@@ -20,6 +38,7 @@ class Prediction:
         top: The best classes and their probabilities, in descending order.
         probabilities: float32 [way], in the order of the classifier's `classes_`.
         error: Why the image gave no picture.
+        notes: How the model's picture may differ from yours, each with a `kind` and a `text`.
     """
 
     label: Any = None
@@ -28,17 +47,92 @@ class Prediction:
     top: tuple[tuple[Any, float], ...] = ()
     probabilities: np.ndarray | None = dataclasses.field(default=None, repr=False, compare=False)
     error: str | None = None
+    notes: tuple[Note, ...] = ()
 
 
-def decided(
-    classes: Sequence[Any],
-    probabilities: np.ndarray,
-    distance: float,
-    limit: float | None,
-    top_k: int,
-) -> Prediction:
-    """The result for `probabilities` [way]. It is 'unknown' at a distance beyond the `limit`."""
-    order = np.argsort(-probabilities, kind="stable")[:top_k]
-    top = tuple((classes[i], float(probabilities[i])) for i in order)
-    label = UNKNOWN if limit is not None and distance > limit else top[0][0]
-    return Prediction(label, top[0][1], float(distance), top, probabilities)
+@dataclasses.dataclass(frozen=True)
+class Scores:
+    """A scorer's results for several images.
+
+    Attributes:
+        logits: float32 [count, way], at the fitted temperature.
+        distance: float32 [count], to the nearest class's mean.
+        vectors: float32 [count, size], the unit vectors that distances are measured on.
+    """
+
+    logits: np.ndarray
+    distance: np.ndarray
+    vectors: np.ndarray
+
+    @functools.cached_property
+    def probabilities(self) -> np.ndarray:
+        """float32 [count, way]. SciPy's softmax takes longer to import than one image to label."""
+        odds = np.exp(self.logits - self.logits.max(1, keepdims=True))
+        return odds / odds.sum(1, keepdims=True)
+
+    @property
+    def best(self) -> np.ndarray:
+        return self.logits.argmax(1)
+
+    @property
+    def margins(self) -> np.ndarray:
+        """The lead of each image's best logit over its next, [count]."""
+        second, first = np.partition(self.logits, -2, axis=1)[:, -2:].T
+        return first - second
+
+    def prediction(
+        self,
+        row: int,
+        classes: Sequence[Any],
+        limit: float,
+        top_k: int,
+        notes: tuple[Note, ...] = (),
+    ) -> Prediction:
+        """One image's result. Its label is `NO_CLASS` at a distance beyond the `limit`."""
+        probabilities, distance = self.probabilities[row], float(self.distance[row])
+        order = np.argsort(-probabilities, kind="stable")[:top_k]
+        top = tuple((classes[i], float(probabilities[i])) for i in order)
+        label = NO_CLASS if is_unknown(distance, limit) else top[0][0]
+        return Prediction(label, top[0][1], distance, top, probabilities, notes=notes)
+
+
+@dataclasses.dataclass(frozen=True)
+class Predictor:
+    """A classifier at work, whether TensorFlow runs it or a form that was compiled from it.
+
+    Attributes:
+        labelled: The examples, and the images that a person has put in no class.
+        encode: As `Encoder.encode_batches`.
+        scores: As `Scorer.scores`.
+        is_transductive: Whether `scores` must see all images together.
+    """
+
+    options: Options
+    report: Report
+    labelled: Sequence[Item]
+    reading: Reading
+    encode: Callable[[Iterable[Item]], Iterator[list[Encoded]]]
+    scores: Callable[[np.ndarray], Scores]
+    is_transductive: bool = False
+
+    def predict(
+        self, items: Iterable[Item], top_k: int = 1
+    ) -> Iterator[tuple[Item, Prediction, np.ndarray | None]]:
+        """Yields in order each item with its digest, its result, and its comparable vector."""
+        classes, limit = self.report.classes, self.options.limit(self.report.max_distance)
+        check_can_reject(self.options, classes)
+        batches = self.encode(items)
+        if self.is_transductive:
+            batches = iter([list(itertools.chain.from_iterable(batches))])
+        for batch in batches:
+            scored = [each for each in batch if self.report.can_label(each)]
+            if scored:
+                scores = self.scores(np.stack([np.asarray(each.features) for each in scored]))
+            rows = itertools.count()
+            for each in batch:
+                if not self.report.can_label(each):
+                    yield each.item, Prediction(error=each.error, notes=each.notes), None
+                    continue
+                row = next(rows)
+                prediction = scores.prediction(row, classes, limit, top_k, each.notes)
+                yield each.item, prediction, scores.vectors[row]

@@ -173,7 +173,7 @@ def test_a_classifier_takes_them_and_keeps_them(name, tmp_path):
     scores = scone_tf.FewShotClassifier.load(tmp_path / "c").predict_proba(
         episode.query_images.numpy()
     )
-    factor = classifier._fitted.decision.factor
+    factor = classifier._fitted.scorer.factor
     np.testing.assert_allclose(scores, special.softmax(factor * learner(episode), 1), atol=2e-3)
     with pytest.raises(InputError, match="transductive"):
         classifier.export(tmp_path / "served")

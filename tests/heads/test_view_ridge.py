@@ -7,7 +7,7 @@ from scipy import special
 from sklearn import linear_model
 
 from scone_tf import heads, layers
-from scone_tf.labelling import defaults
+from scone_tf.encoding import presets
 from tests.oracles import algorithm_1
 
 SHOTS = (1, 3, 7)
@@ -61,14 +61,14 @@ def test_it_matches_the_plain_computation(width):
 @pytest.mark.parametrize("shot", [10, 300], ids=["all examples", "a sample"])
 @pytest.mark.parametrize("useful", [0, 5])
 def test_the_shipped_tables_follow_the_view_that_tells_the_classes_apart(useful, shot):
-    labels, head = np.repeat(np.arange(4, dtype=np.int32), shot), defaults.shipped_head(8 * 12)
+    labels, head = np.repeat(np.arange(4, dtype=np.int32), shot), presets.shipped_head(8 * 12)
     kernel, _ = head.adapt(tf.constant(views_of(labels, 12, useful, views=8)), tf.constant(labels))
     by_view = np.square(kernel).reshape(8, -1).sum(1)
     assert by_view[useful] > 0.5 * by_view.sum()
 
 
 def test_equal_examples_give_finite_logits():
-    features, head = tf.ones([4, 96]) / 12**0.5, defaults.shipped_head(96)
+    features, head = tf.ones([4, 96]) / 12**0.5, presets.shipped_head(96)
     assert np.isfinite(
         head.classify(head.adapt(features, tf.constant([0, 0, 1, 1])), features)
     ).all()

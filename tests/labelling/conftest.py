@@ -1,6 +1,7 @@
 import pytest
 
 from scone_tf import FewShotClassifier
+from scone_tf.encoding.encoder import Encoder
 from tests.labelling import samples
 from tests.storage.pretrained import foreign
 
@@ -23,3 +24,16 @@ def folders(tmp_path_factory):
 def public(models, folders):
     """A fitted classifier. Do not change it."""
     return FewShotClassifier(models["public"]).fit(folders / "support")
+
+
+@pytest.fixture
+def embedded(monkeypatch):
+    """Lists the size of each batch that goes through a model."""
+    sizes, original = [], Encoder.embed
+
+    def counting(self, pixels):
+        sizes.append(len(pixels))
+        return original(self, pixels)
+
+    monkeypatch.setattr(Encoder, "embed", counting)
+    return sizes

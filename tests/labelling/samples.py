@@ -4,9 +4,13 @@ import numpy as np
 from PIL import Image
 
 from scone_tf.core.origin import Origin
+from scone_tf.core.reading import Reading
+from scone_tf.encoding.encoder import framing
+from scone_tf.encoding.pixels import PixelReader
 from scone_tf.heads.centroid import EuclideanHead
 from scone_tf.heads.projection import ProjectedHead
 from scone_tf.heads.whitened import WhitenedHead
+from scone_tf.items.item import Item
 from scone_tf.layers.conditioning import LogShotConditioning
 from scone_tf.learners.metric import MetricLearner
 from scone_tf.storage import model_store
@@ -53,3 +57,13 @@ def write_model(folder, name):
     model = with_origin(LEARNERS[name](), Origin(name, "finetune"))
     model_store.save(folder / f"{name}.safetensors", model)
     return folder / f"{name}.safetensors"
+
+
+def reader(preprocessing, reading=None):
+    return PixelReader(preprocessing, reading or Reading(), framing(preprocessing))
+
+
+def model_pixels(preprocessing, sources, reading=None):
+    """What `predict` gives a model for these paths or images, uint8 [count, size, size, 3]."""
+    found = reader(preprocessing, reading).each(Item(image=source) for source in sources)
+    return np.stack([each.pixels for each in found])

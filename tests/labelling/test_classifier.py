@@ -1,4 +1,6 @@
+import copy
 import itertools
+import pickle
 import subprocess
 import sys
 
@@ -6,28 +8,19 @@ import numpy as np
 import pytest
 from PIL import Image
 from scipy import special
+from sklearn import base, exceptions, model_selection
 
-from scone_tf import FewShotClassifier, InputError
+from scone_tf import FewShotClassifier, InputError, heads
 from scone_tf.core.origin import Origin
 from scone_tf.heads.anil import AnilHead
 from scone_tf.heads.feat import FeatHead
-from scone_tf.labelling.features import Featurizer
-from scone_tf.labelling.pixels import PixelReader
 from scone_tf.storage import model_store
-from scone_tf.system import tensor_file
+from scone_tf.system import runtime, tensor_file
 from tests.labelling import samples
 from tests.miniatures import make_learner, with_origin
 
 pytestmark = pytest.mark.slow
 QUERIES, ANSWERS = samples.pictures(dict.fromkeys(samples.SHOTS, 2), seed=1)
-
-
-@pytest.fixture
-def embedded(monkeypatch):
-    """Grows by one item for each image that goes through a model."""
-    seen, embed = [], Featurizer.embed
-    monkeypatch.setattr(Featurizer, "embed", lambda s, x, c: (seen.extend(x), embed(s, x, c))[1])
-    return seen
 
 
 def test_paths_bytes_images_and_arrays_give_the_same_scores(public, folders):
@@ -55,9 +48,7 @@ def test_paths_bytes_images_and_arrays_give_the_same_scores(public, folders):
 def test_scores_are_the_models_own_for_that_episode(models, name):
     learner = model_store.load(str(models[name]))
     images, names = samples.pictures({"blue sky": 5, "grün": 2, "red": 1})
-    support, query = (
-        np.stack([*map(PixelReader(learner.preprocessing), x)]) for x in (images, QUERIES)
-    )
+    support, query = (samples.model_pixels(learner.preprocessing, x) for x in (images, QUERIES))
     state = learner.adapt(support, np.unique(names, return_inverse=True)[1])
     expected = special.softmax(learner.classify(state, query), 1)
     found = FewShotClassifier(models[name]).fit(images, names).predict_proba(QUERIES)
@@ -74,7 +65,7 @@ def test_adding_to_a_loaded_classifier_matches_a_full_fit(models, tmp_path, embe
     assert not embedded
     assert loaded.report_ == classifier.report_
     loaded.partial_fit(images[5:], names[5:])
-    assert len(embedded) == again
+    assert sum(embedded) == again
     whole = classifier.fit(images, names).predict_proba(QUERIES)
     np.testing.assert_allclose(loaded.predict_proba(QUERIES), whole, atol=1e-4)
 
@@ -97,8 +88,8 @@ def test_a_fresh_process_gives_the_same_scores_without_the_model(tmp_path, folde
 
 def test_other_files_are_refused(public, models, tmp_path):
     public.save(path := tmp_path / "saved")
-    arrays, description = tensor_file.read(path, "classifier", 2)
-    tensor_file.write(tmp_path / "newer", "classifier", 3, arrays, description | {"format": 3})
+    arrays, description = tensor_file.read(path, "classifier", 3)
+    tensor_file.write(tmp_path / "newer", "classifier", 4, arrays, description | {"format": 4})
     path.write_bytes(path.read_bytes()[:-1] + b"!")
     cases = {path: "damaged", tmp_path / "newer": "Upgrade", models["scone"]: "holds a model"}
     for file, phrase in (cases | {tmp_path: "not a file"}).items():
@@ -159,7 +150,7 @@ def test_parameters_follow_scikit_learn():
     for misuse, phrase in (
         (lambda: classifier.fit(QUERIES, ANSWERS), "`head` is 'nearest'"),
         (lambda: classifier.predict(QUERIES), "Call `fit`"),
-        (lambda: classifier.set_params(hed="means"), "'hed'"),
+        (lambda: FewShotClassifier(precision="int8").fit(QUERIES, ANSWERS), "bfloat16"),
         (lambda: FewShotClassifier(unknown=True).fit(QUERIES[:2], ["a", "unknown"]), "Rename"),
     ):
         with pytest.raises(InputError, match=phrase):
@@ -181,3 +172,97 @@ def test_a_learned_head_labels_images_or_says_why_not(head, folders, tmp_path):
     classifier.save(tmp_path / "saved")
     assert FewShotClassifier.load(tmp_path / "saved").predict(folders / "query").tolist() == labels
     assert labels[:2] == ["blue sky"] * 2
+
+
+def test_it_is_a_scikit_learn_estimator(models):
+    classifier = FewShotClassifier(models["public"])
+    assert base.is_classifier(classifier)
+    with pytest.raises(exceptions.NotFittedError):
+        classifier.predict(QUERIES)
+    images, names = samples.pictures(dict.fromkeys(samples.SHOTS, 4))
+    search = model_selection.GridSearchCV(classifier, {"head": ["auto", "means"]}, cv=2)
+    assert search.fit(images, names).best_score_ == 1
+    grown = base.clone(classifier).partial_fit(images, names, classes=np.unique(names))
+    assert grown.score(QUERIES, ["red"] * 6, sample_weight=[1, 0, 0, 0, 3, 0]) == 0.75
+
+
+def test_a_setting_that_waits_for_the_next_fit_is_not_filed_with_the_old_one(models, tmp_path):
+    examples = samples.pictures(samples.SHOTS)
+    changed = FewShotClassifier(models["public"]).fit(*examples).set_params(model=models["scone"])
+    changed.save(tmp_path / "saved")
+    assert FewShotClassifier.load(tmp_path / "saved").model == str(models["public"])
+    expected = FewShotClassifier(models["scone"]).fit(*examples).predict_proba(QUERIES)
+    for twin in (copy.deepcopy(changed), pickle.loads(pickle.dumps(changed))):
+        np.testing.assert_array_equal(twin.predict_proba(QUERIES), changed.predict_proba(QUERIES))
+        np.testing.assert_allclose(twin.fit(*examples).predict_proba(QUERIES), expected, atol=1e-5)
+
+
+def test_a_classifier_that_was_saved_for_bfloat16_runs_in_float32_here(
+    public, tmp_path, monkeypatch
+):
+    public.save(path := tmp_path / "saved")
+    arrays, description = tensor_file.read(path, "classifier", 3)
+    description["settings"]["precision"] = "bfloat16"
+    tensor_file.write(path, "classifier", 3, arrays, description)
+    for has_bfloat16, precision in ((False, "float32"), (True, "bfloat16")):
+        monkeypatch.setattr(runtime, "has_bfloat16", lambda found=has_bfloat16: found)
+        assert FewShotClassifier.load(path)._fitted.encoder.precision == precision
+
+
+def test_a_saved_classifier_tells_of_no_path_outside_its_project(
+    models, folders, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    Image.fromarray(QUERIES[0]).save("mine.png")
+    Image.fromarray(QUERIES[0]).save("twin.bmp")
+    classifier = FewShotClassifier(models["public"]).fit(folders / "support")
+    classifier.partial_fit([tmp_path / "mine.png", tmp_path / "twin.bmp"], ANSWERS[:2]).save(
+        "out/saved"
+    )
+    _, description = tensor_file.read(tmp_path / "out/saved", "classifier", 3)
+    del description["settings"], description["model"]  # They name the model.
+    assert "'../mine.png'" in str(description) and tmp_path.parent.name not in str(description)
+    (tmp_path / "mine.png").unlink()
+    assert (
+        dict(
+            FewShotClassifier.load("out/saved")
+            .remove("twin.bmp")
+            .remove(["mine.png"])
+            .report_.shots
+        )
+        == samples.SHOTS
+    )
+
+
+def test_a_blank_picture_is_no_example_and_gets_no_label_unless_a_class_looks_so(models):
+    (images, names), black = samples.pictures(samples.SHOTS), np.zeros((30, 30, 3), np.uint8)
+    classifier = FewShotClassifier(models["public"]).fit([*images, black], [*names, "red"])
+    assert dict(classifier.report_.shots) == samples.SHOTS
+    assert classifier.predict([black, QUERIES[0]]).tolist() == [None, ANSWERS[0]]
+    assert classifier.partial_fit([black + 1], ["night"]).predict(black).tolist() == ["night"]
+
+
+def test_one_picture_under_two_labels_is_no_example(models, caplog):
+    images, names = samples.pictures(samples.SHOTS)
+    classifier = FewShotClassifier(models["public"]).fit([*images, images[0]], [*names, "grün"])
+    assert dict(classifier.report_.shots) == samples.SHOTS | {"blue sky": 6}
+    assert "('blue sky') = " in caplog.text
+
+
+def test_the_test_split_is_reported_on_and_not_learnt_from(models, tmp_path):
+    samples.write_folders(tmp_path)
+    (tmp_path / "support").rename(tmp_path / "train")
+    (tmp_path / "query").rename(tmp_path / "test")
+    (tmp_path / "test/red/04.png").rename(tmp_path / "test/grün/04.png")
+    classifier = FewShotClassifier(models["public"]).fit(tmp_path)
+    assert dict(classifier.report_.shots) == samples.SHOTS
+    assert classifier.report_.splits == [("test", 6, 5)]
+    assert classifier.score(tmp_path) == pytest.approx(5 / 6)
+
+
+def test_a_distance_means_the_same_under_the_default_as_under_class_means(public, models, folders):
+    means = FewShotClassifier(models["public"], head="means").fit(folders / "support")
+    assert isinstance(public._fitted.scorer.head, heads.ViewRidgeHead)
+    assert isinstance(means._fitted.scorer.head, heads.WhitenedHead)
+    found, expected = ([each.distance for each in x.stream(QUERIES)] for x in (public, means))
+    np.testing.assert_allclose(found, expected, atol=1e-5)

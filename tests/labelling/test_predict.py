@@ -10,8 +10,7 @@ import pytest
 from PIL import Image
 
 from scone_tf import predict
-from scone_tf.labelling import gallery, rows
-from scone_tf.labelling.prediction import Prediction
+from scone_tf.labelling.prediction import Prediction, Predictor
 from tests.labelling import samples
 from tests.miniatures import assert_refused, call
 
@@ -74,7 +73,7 @@ def test_names_stay_text_in_the_table_and_the_page(tmp_path, monkeypatch, models
     assert (done.status, done.out, "Skipped" in done.err) == (0, "", False)
     with open("@query/out.csv", encoding="utf-8", newline="") as file:
         header, *table = csv.reader(file)
-    assert header[4:] == ["label_2", "score_2", "label_3", "score_3", "labelled_by", "predicted"]
+    assert header[4:9] == ["label_2", "score_2", "label_3", "score_3", "labelled_by"]
     assert [row[1] for row in table[::2]] == [MARKUP, "'" + FORMULA, "blue sky"]
     assert not any(cell.startswith(tuple("=+-@")) for row in table for cell in row)
     assert Path(table[0][0]).is_file()
@@ -90,7 +89,7 @@ def test_a_saved_classifier_labels_one_file_as_json(here, public):
     flags = ["--classifier=saved", "--query=query/red/04.png", "--top_k=2", "--output=a.jsonl"]
     assert call(predict, *flags, "--max_distance=0").status == 0
     row, (expected,) = json.loads(Path("a.jsonl").read_text()), public.stream("query/red/04.png", 2)
-    assert (row["path"], row["label"], row["calibrated"]) == ("query/red/04.png", "unknown", True)
+    assert (row["path"], row["label"], row["calibrated"]) == ("query/red/04.png", "unknown", False)
     assert [(x["label"], pytest.approx(x["score"], abs=1e-6)) for x in row["top"]] == [
         *expected.top
     ]
@@ -98,11 +97,11 @@ def test_a_saved_classifier_labels_one_file_as_json(here, public):
 
 @pytest.mark.slow
 def test_a_stopped_run_keeps_its_rows_and_the_earlier_result(here, monkeypatch):
-    def predictions(classifier, paths, top_k):
-        yield Prediction("red", 1.0, 0.0, (("red", 1.0),)), None
+    def predictions(self, items, top_k):
+        yield items[0], Prediction("red", 1.0, 0.0, (("red", 1.0),)), None
         signal.raise_signal(signal.SIGTERM)
 
-    monkeypatch.setattr("scone_tf.labelling.classifier.predictions", predictions)
+    monkeypatch.setattr(Predictor, "predict", predictions)
     Path("out.csv").write_text("earlier")
     done = call(predict, "--classifier=saved", "--query=query", "--output=out.csv")
     assert done.status == 128 + signal.SIGTERM
@@ -120,10 +119,12 @@ def test_a_stopped_run_keeps_its_rows_and_the_earlier_result(here, monkeypatch):
         ("--support=. --query=query", "are empty: 'empty'"),
         ("--support=support --query=empty", "holds no files"),
         ("--support=support --query=nowhere", "nowhere does not exist"),
-        ("--support=support --query=query --output=a.xlsx", ".csv or .jsonl"),
+        ("--support=support --query=query --output=a.ods", ".csv or .jsonl or .xlsx"),
         ("--support=support --query=query --output=a.csv --format=jsonl", "ends in .jsonl"),
         ("--support=support --query=query --gallery=empty", "is a folder"),
         ("--support=support --query=query --top_k=0", "top_k"),
+        ("--support=support --query=s3://bucket/photos", "s3://"),
+        ("--support=support --query=query --group_by=site", "puts no image in a group"),
         ("--support=support --query=query --max_distance=nan", "max_distance"),
         ("--support=support --query=query --model=nothing", "nothing does not exist"),
         ("--classifier=saved --query=query --head=means", "Leave --head out"),
@@ -135,25 +136,3 @@ def test_mistakes_are_refused_and_write_nothing(here, flags, phrase):
     Path("empty").mkdir()
     assert_refused(call(predict, *flags.split()), phrase)
     assert sorted(os.listdir()) == ["empty", "query", "saved", "support"]
-
-
-@pytest.mark.parametrize("name", ["=1+1", "+1", "-1", "@SUM(1)", "\t=1", "\r=1", " =1", "＝1"])
-def test_every_start_of_a_formula_is_guarded(name):
-    prediction = Prediction(name, 0.5, 0.1, ((name, 0.5), (name, 0.5)))
-    (row,) = csv.reader([rows.csv_row(name, prediction, 2, True)])
-    assert [row[0], row[1], row[4], row[5]] == ["./" + name, *["'" + name] * 3]
-
-
-def test_the_gallery_keeps_each_labels_least_certain_first(tmp_path, monkeypatch):
-    monkeypatch.setattr(gallery, "_MAX_IMAGES", 0)
-    page = gallery.Gallery(["a", "b"], tmp_path)
-    for score in (97, 52, 88, 61, 99, 70, 55, 93):
-        top = (("b", score / 100), ("a", 1 - score / 100))
-        page.add(f"{tmp_path}/b{score}.png", Prediction("b", score / 100, 0.1, top))
-    for distance in (9, 7):
-        page.add(f"{tmp_path}/u{distance}.png", Prediction("unknown", 0.6, distance / 10, top))
-    page.write(tmp_path / "g.html", [], {})
-    texts = Page(tmp_path / "g.html").texts
-    shown = [text.removesuffix(".png") for text in texts if text.endswith(".png")]
-    assert shown == ["b52", "b55", "b61", "b70", "b88", "b93", "u7", "u9"]
-    assert "the 6 least certain of 8" in texts

@@ -7,40 +7,27 @@ import types
 import numpy as np
 import pytest
 import tensorflow as tf
-from PIL import Image
 
 from scone_tf import FewShotClassifier
-from scone_tf.backbones import vit_parts
 from scone_tf.backbones.embedding import Execution
-from scone_tf.backbones.vit import ViT
 from scone_tf.core.errors import InputError
-from scone_tf.labelling import defaults, quick, tuners, tuning
-from scone_tf.labelling.held_out import HeldOut
-from scone_tf.learners import MetricLearner, ProtoMaml
+from scone_tf.labelling import tuning
+from scone_tf.labelling.examples import features_of
+from scone_tf.labelling.validation import OutOfFold
+from scone_tf.learners import ProtoMaml
 from tests.labelling import samples
-from tests.miniatures import attached, make_episode
+from tests.miniatures import attached
 
 EXAMPLES = samples.pictures(dict.fromkeys(samples.SHOTS, 4))
 QUERIES, _ = samples.pictures(dict.fromkeys(samples.SHOTS, 2), seed=1)
 
 
-@pytest.mark.parametrize("cut", [0, 2])
-@pytest.mark.parametrize(
-    "settings", [{}, {"patch_weight": 1}, {"views": ["class:3", "mean:1", "spread:2"]}]
-)
-def test_a_transformers_two_parts_give_its_features(cut, settings):
-    learner = attached(MetricLearner(), ViT(8, 3, 2, 8, 8, 2, registers=1, **settings))
-    images, labels = make_episode()[:2]
-    encoder, _ = learner.adapt_encoder(images, labels)
-    lower, upper = vit_parts.split(learner.backbone, cut, learner.preprocessing, Execution())
-    found, _ = upper(encoder, lower(encoder, images)[0])
-    np.testing.assert_allclose(found, learner.embed(encoder, images), atol=1e-5)
-
-
 def held(right):
     """Twelve examples of class 0 in three folds, of which those in `right` are classified so."""
     logits = np.float32([[1, 0] if i in right else [0, 1] for i in range(12)])
-    return HeldOut(np.arange(12), np.zeros(12, np.int32), logits, logits, 3)
+    return OutOfFold(
+        np.arange(12), np.zeros(12, int), logits, logits, np.ones(12), np.arange(12) % 3
+    )
 
 
 def test_the_tuned_model_must_be_right_more_often():
@@ -59,14 +46,16 @@ def test_short_of_time_all_runs_take_the_steps_that_the_first_could(monkeypatch)
     monkeypatch.setattr(tuning, "time", types.SimpleNamespace(monotonic=lambda: next(clock)))
     steps = lambda *_: (lambda n=n: n for n in itertools.count(1))  # noqa: E731
     monkeypatch.setattr(tuning.tuning, "each_step", steps)
-    runs = tuning._Runs(None, tuning.tuning.Support(None, tf.zeros(2), tf.zeros(2)), 50, 48, 2)
-    taken = [runs(np.arange(2)) for _ in range(4)]
-    assert taken == [11] * 4 and next(clock) <= 48
+    encoder = types.SimpleNamespace(learner=None, execution=Execution(), with_state=lambda n: n)
+    runs = tuning._Runs(encoder, tuning.tuning.Support(None, tf.zeros(2), tf.zeros(2)), 50, 48, 2)
+    first = runs(np.arange(2))
+    clock = itertools.count(100)  # The machine has become slower.
+    assert [first, *(runs(np.arange(2)) for _ in range(3))] == [11] * 4
 
 
 @pytest.fixture
 def few_steps(monkeypatch):
-    monkeypatch.setattr(tuners, "_STEPS", 3)
+    monkeypatch.setattr(tuning, "_STEPS", 3)
 
 
 @pytest.mark.slow
@@ -80,7 +69,7 @@ def test_the_untuned_model_stays_unless_it_is_beaten(models, few_steps, caplog):
         tuned.predict_proba(QUERIES), plain.predict_proba(QUERIES), atol=1e-6
     )
     assert str(tuned.report_) == str(plain.report_)
-    assert tuned._fitted.featurizer.identity == plain._fitted.featurizer.identity  # One cache.
+    assert tuned._fitted.encoder.key == plain._fitted.encoder.key  # One cache.
 
 
 @pytest.mark.slow
@@ -95,18 +84,14 @@ def test_a_tuned_model_is_saved_and_learns_on(
     assert sorted(i for kept in seen[:3] for i in seen[3] - kept) == list(range(12))
     plain = FewShotClassifier(models[model]).fit(*EXAMPLES)
     assert not np.allclose(
-        tuned._fitted.support.features, plain._fitted.support.features, atol=1e-5
+        features_of(tuned._fitted.examples), features_of(plain._fitted.examples), atol=1e-5
     )
     tuned.save(tmp_path / "saved")
     loaded = FewShotClassifier.load(tmp_path / "saved")
     np.testing.assert_allclose(
         loaded.predict_proba(QUERIES), tuned.predict_proba(QUERIES), atol=1e-6
     )
-    if model == "public":
-        Image.fromarray(QUERIES[0]).save(path := tmp_path / "query.png")
-        ((found, _),) = quick.load(tmp_path / "saved")._predictions([str(path)], 1)
-        np.testing.assert_allclose(found.probabilities, tuned.predict_proba(path)[0], atol=1e-4)
-    elif tuner == "url":
+    if tuner == "url":
         assert loaded.partial_fit(QUERIES[:1], ["red"]).report_.tested == len(seen[-1]) == 13
 
 
@@ -125,13 +110,13 @@ def test_too_little_time_or_memory_is_refused_before_any_step(models, monkeypatc
     classifier = FewShotClassifier(models["public"], tune=True, tune_minutes=1e-5)
     with pytest.raises(InputError, match="Give it at least 1"):
         classifier.fit(*EXAMPLES)
-    monkeypatch.setattr(tuners.psutil, "virtual_memory", lambda: types.SimpleNamespace(available=9))
+    monkeypatch.setattr(tuning.psutil, "virtual_memory", lambda: types.SimpleNamespace(available=9))
     with pytest.raises(InputError, match=r"12 examples needs about 1\.0 GiB"):
         classifier.fit(*EXAMPLES)
 
 
 def test_a_method_that_does_not_suit_the_model_is_refused(models):
     with pytest.raises(InputError, match=r"TSA adapts .* ViT"):
-        defaults.open_featurizer(models["public"], tune="tsa")
+        FewShotClassifier(models["public"], tune="tsa").fit(*EXAMPLES)
     with pytest.raises(InputError, match="a way of its own"):
-        defaults.open_featurizer(attached(ProtoMaml()), tune=True)
+        FewShotClassifier(attached(ProtoMaml()), tune=True).fit(*EXAMPLES)

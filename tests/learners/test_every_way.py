@@ -108,7 +108,7 @@ def test_training_evaluate_predict_save_load_and_both_exports_agree(
     assert [line["label"] for line in csv.DictReader(io.StringIO(finished.out))] == labels
     classifier = scone_tf.FewShotClassifier.load("saved")
     scores = classifier.predict_proba(paths)
-    factor = classifier._fitted.decision.factor
+    factor = classifier._fitted.scorer.factor
     np.testing.assert_allclose(scores, special.softmax(factor * logits, 1), atol=2e-3)
 
     classifier.export("served")

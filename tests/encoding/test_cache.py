@@ -1,18 +1,22 @@
 import concurrent.futures
+import csv
+import dataclasses
 import os
 import shutil
 import sqlite3
+import stat
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import scone_tf
-from scone_tf import FewShotClassifier, embed, predict
+from scone_tf import FewShotClassifier, embed, predict, suggest
+from scone_tf.core import code
 from scone_tf.core.reading import Reading
 from scone_tf.encoding import fingerprints
 from scone_tf.encoding.cache import Cache
-from scone_tf.labelling.features import Featurizer
+from scone_tf.encoding.encoder import Encoder
 from tests.labelling import samples
 from tests.miniatures import assert_refused, call
 
@@ -22,33 +26,50 @@ def entries(numbers, size=1000):
 
 
 @pytest.fixture
-def embedded(monkeypatch):
-    """Lists the size of each batch that goes through a model."""
-    sizes, original = [], Featurizer.embed
-
-    def counting(self, pixels, encoder):
-        sizes.append(len(pixels))
-        return original(self, pixels, encoder)
-
-    monkeypatch.setattr(Featurizer, "embed", counting)
-    return sizes
-
-
-@pytest.fixture
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
     return samples.write_folders(tmp_path)
 
 
-def test_the_oldest_entries_make_room(tmp_path, caplog):
-    cache = Cache(tmp_path, gigabytes=0.001)
-    for start in range(0, 3000, 100):
-        cache.put(entries(range(start, start + 100)))
+def test_an_earlier_runs_entries_make_room(tmp_path, caplog):
+    for run in (range(500), range(500, 1100)):
+        cache = Cache(tmp_path, gigabytes=0.001)
+        cache.put(entries(run))
     assert cache.path.stat().st_size <= 1e6
-    assert cache.get(list(entries(range(100)))) == {}
-    assert cache.get(list(newest := entries(range(2500, 3000)))) == newest
+    assert len(cache.get(list(entries(range(500))))) < 300
+    assert cache.get(list(entries(run))) == entries(run)
+    assert not caplog.text
+
+
+def test_a_pile_a_little_larger_than_the_cache_still_gets_hits(tmp_path, caplog):
+    def hits(numbers):
+        cache, count = Cache(tmp_path, gigabytes=0.003), 0
+        for start in range(0, len(numbers), 50):
+            wanted = entries(numbers[start : start + 50])
+            found = cache.get(list(wanted))
+            cache.put({key: value for key, value in wanted.items() if key not in found})
+            count += len(found)
+        return count
+
+    assert hits(range(2900)) == 0
     assert caplog.text.count("Raise --cache_gb") == 1
+    assert hits(range(2900)) > 0.6 * 2900
+
+
+def test_a_small_limit_does_not_empty_the_shared_cache(tmp_path):
+    Cache(tmp_path).put(stored := entries(range(3000)))
+    Cache(tmp_path, gigabytes=0.001).put(entries(range(3000, 3020)))
+    assert len(Cache(tmp_path).get(list(stored))) > 2500
+
+
+def test_only_its_owner_can_read_the_cache(tmp_path):
+    cache = Cache(tmp_path / "new")
+    cache.put(entries([1]))
+    assert [stat.S_IMODE(x.stat().st_mode) for x in (cache.path, cache.path.parent)] == [
+        0o600,
+        0o700,
+    ]
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -138,9 +159,35 @@ def test_no_file_is_embedded_twice(here, models, embedded):
         assert float(found.split(",")[3]) == pytest.approx(float(expected.split(",")[3]), abs=1e-5)
 
 
+def test_a_cached_run_says_what_a_fresh_one_says(here, models, embedded):
+    frames = [Image.fromarray(samples.picture((200, 30, 30), seed)) for seed in range(3)]
+    frames[0].save("query/stack.tif", save_all=True, append_images=frames[1:])
+    Image.new("RGB", (50, 40)).save("query/black.png")
+    flags = f"--model={models['public']}", "--support=support", "--query=query"
+    fresh = call(predict, *flags, "--nocache")
+    assert call(suggest, *flags).status == 0
+    embedded.clear()
+    cached = call(predict, *flags)
+    assert not embedded
+    for done in (fresh, cached):
+        rows = {row["path"]: row for row in csv.DictReader(done.out.splitlines())}
+        stack, black = rows["query/stack.tif"], rows["query/black.png"]
+        assert stack["label"] == "red" and "--page" in stack["warning"]
+        assert black["label"] == black["score"] == "" and "blank" in black["warning"]
+        assert done.err.count("query/stack.tif") == done.err.count("query/black.png") == 1
+
+
+def test_an_edit_of_a_users_code_changes_the_key(here, models, monkeypatch):
+    first = scone_tf.embed_images(models["public"], "query", cache="cache")
+    monkeypatch.setattr(code, "fingerprint", lambda *_: "edited")
+    monkeypatch.setattr(Encoder, "embed", lambda _, pixels: np.zeros((len(pixels), first.shape[1])))
+    assert not scone_tf.embed_images(models["public"], "query", cache="cache").any()
+
+
 def test_a_stopped_run_goes_on_where_it_was(here, models, embedded):
     classifier = FewShotClassifier(models["public"], cache="cache").fit("support")
-    classifier._state.featurizer.batch_size = 2
+    encoder = classifier._fitted.encoder
+    encoder.execution = dataclasses.replace(encoder.execution, chunk_size=2)
     embedded.clear()
     next(classifier.stream("query"))
     assert embedded == [2]

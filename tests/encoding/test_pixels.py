@@ -4,13 +4,14 @@ import tensorflow as tf
 from PIL import Image
 
 from data_prep import __main__ as command
+from scone_tf.core.box import Box
 from scone_tf.core.preprocessing import RESIZES, Preprocessing
 from scone_tf.core.reading import Reading
 from scone_tf.data import pipeline, resizing
 from scone_tf.data.store import ClassStore
-from scone_tf.labelling.pixels import PixelReader
-from scone_tf.system.console import log
+from scone_tf.items.item import Item
 from tests.images.drawn import scene
+from tests.labelling.samples import model_pixels, reader
 from tests.miniatures import call
 
 
@@ -37,7 +38,7 @@ def test_predict_sees_the_pixels_that_evaluation_sees(converted, resize):
     (batch,) = pipeline.Reader(settings).dataset(
         [store], "test", pipeline.counter(0, 1), lambda _: request, lambda pixels, _: pixels
     )
-    ours = [PixelReader(settings)(path).tobytes() for path in sorted(raw.glob("*/*"))]
+    ours = [pixels.tobytes() for pixels in model_pixels(settings, sorted(raw.glob("*/*")))]
     assert sorted(ours) == sorted(pixels.tobytes() for pixels in batch.numpy())
 
 
@@ -46,9 +47,8 @@ def test_a_sideways_photo_is_read_like_its_upright_twin(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6
     upright.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "sideways.png", exif=exif)
-    read = PixelReader(Preprocessing(16))
-    np.testing.assert_array_equal(read(tmp_path / "sideways.png"), read(upright))
-    np.testing.assert_array_equal(read(Image.open(tmp_path / "sideways.png")), read(upright))
+    sources = [upright, tmp_path / "sideways.png", Image.open(tmp_path / "sideways.png")]
+    assert len(np.unique(model_pixels(Preprocessing(16), sources), axis=0)) == 1
 
 
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
@@ -68,7 +68,9 @@ CROPPING = Preprocessing(28, "shorter_side", "bicubic", 0.875)
 
 def test_padding_and_squashing_keep_the_whole_picture():
     wide = scene(0, 40, 160)
-    padded, squashed = (PixelReader(CROPPING, Reading(framing=x))(wide) for x in ("pad", "squash"))
+    padded, squashed = (
+        model_pixels(CROPPING, [wide], Reading(framing=x))[0] for x in ("pad", "squash")
+    )
     for found, height in ((padded[10:17], 7), (squashed, 28)):
         expected = np.asarray(Image.fromarray(wide).resize((28, height)), float)
         assert np.abs(found - expected).mean() < 1
@@ -76,20 +78,25 @@ def test_padding_and_squashing_keep_the_whole_picture():
     assert np.abs(margins - wide.mean((0, 1))).max() < 2
 
 
-def test_a_lost_subject_is_warned_of_with_its_cause(tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr(log, "propagate", True)
+def test_a_lost_subject_is_noted_with_its_cause():
     aside = np.full((40, 76, 3), 90, np.uint8)
     aside[:, :10] = scene(0, 40, 10)
-    pictures = {"fine": scene(), "aside": aside, "dark": scene() // 30}
-    pictures |= {f"wide{n}": scene(n, 20, 80) for n in range(13)}
-    for name, pixels in pictures.items():
-        Image.fromarray(pixels).save(tmp_path / name, "PNG")
-    paths = [tmp_path / name for name in pictures]
-    assert len(list(PixelReader(CROPPING).each(paths, 4))) == 16
-    aside, dark, *wide, rest = (text.removeprefix(f"{tmp_path}/") for text in caplog.messages)
-    assert aside.startswith("aside: its centre crop") and "--framing=pad" in aside
-    assert dark.startswith("dark: it is blank")
-    assert len(wide) == 10 and "keeps only 22%" in wide[0] and "3 more" in rest
-    caplog.clear()
-    list(PixelReader(CROPPING, Reading(framing="pad")).each(paths, 4))
-    assert len(caplog.messages) == 1
+    items = [Item(image=pixels) for pixels in (scene(), aside, scene() // 30, scene(0, 20, 80))]
+
+    def notes(reading):
+        found = reader(CROPPING, reading).each(items)
+        return [" ".join(note.text for note in each.notes) for each in found]
+
+    fine, aside, dark, wide = notes(Reading())
+    assert not fine
+    assert aside.startswith("its centre crop") and "--framing=pad" in aside
+    assert dark.startswith("it is blank")
+    assert "keeps only 22%" in wide
+    assert notes(Reading(framing="pad")) == ["", "", dark, ""]
+
+
+def test_a_box_is_seen_whole():
+    frame = scene(0, 80, 160)
+    found = reader(CROPPING)(Item(image=frame, box=Box(0, 0.5, 1, 1))).pixels
+    (expected,) = model_pixels(CROPPING, [frame[40:]], Reading(framing="pad"))
+    np.testing.assert_array_equal(found, expected)

@@ -1,19 +1,17 @@
-"""Which images are worth a person's time: to label next, to name as a group, or to check again.
+"""Which images are worth a person's time: to label next, to name together, or to check again.
 
 All `vectors` are float32 [count, size] and of unit length. Results are positions among them.
 """
 
 import numpy as np
 
+from scone_tf.labelling.validation import OutOfFold
+
 MAX_COUNT = 1000
 
 _SHORTLIST = 2000  # Choosing among these takes time and memory in their square.
 _MAX_CONDITIONS = 1000
-_MAX_GROUPS = 24
-_ROWS_AT_ONCE = 512
-_MAX_COMPARED = 10_000
-_COPY_DISTANCE = 0.05
-_COPY_SHARE = 0.2
+_MAX_CLUSTERS = 24
 # These were chosen on Caltech-101, GTSRB, Quick, Draw! and CIFAR-100.
 _BANDWIDTH = 3.0
 _NOISE = 0.1
@@ -47,22 +45,26 @@ def to_label(
     labelled: np.ndarray,
     margins: np.ndarray | None,
     count: int,
+    groups: np.ndarray | None = None,
 ) -> list[int]:
     """The `count` candidates whose labels would teach most, the best first.
 
     Labels are taken to vary smoothly over the vectors, as in a Gaussian process. Each choice is the
     image whose label would remove most of the variance that is left on the others. Images that the
     head is unsure of weigh more in that sum, and are preferred, as are those with close neighbours.
-    So the first choices are typical of the largest groups, and later ones lie between classes.
+    So the first choices are typical of the largest clusters, and later ones lie between classes.
 
     Args:
         candidates: The images that may be chosen.
         labelled: The images that have a label, which may be none.
         margins: [count of vectors], the lead of each image's best class; None without a head.
+        groups: [count of vectors], equal for the images of a group. No two of one are chosen.
     """
+    groups = np.arange(len(vectors)) if groups is None else np.asarray(groups)
     pool = _shortlist(candidates, margins, count)
     if len(pool) < 2:
         return pool.tolist()[:count]
+    count = min(count, len(np.unique(groups[pool])))
     known = _sample(labelled, _MAX_CONDITIONS)
     covariance, typicality = _covariance(vectors[np.concatenate([pool, known])], len(pool))
     weights = np.ones(len(pool))
@@ -70,7 +72,7 @@ def to_label(
         ranks = np.argsort(np.argsort(margins[pool], kind="stable")) / len(pool)
         weights = (1 - ranks) ** 2 + _WEIGHT_OF_SURE
     preference = typicality * np.sqrt(weights)
-    return pool[_choose(covariance, weights, preference, min(count, len(pool)))].tolist()
+    return pool[_choose(covariance, weights, preference, count, groups[pool])].tolist()
 
 
 def _covariance(vectors: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -92,7 +94,11 @@ def _covariance(vectors: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]
 
 
 def _choose(
-    covariance: np.ndarray, weights: np.ndarray, preference: np.ndarray, count: int
+    covariance: np.ndarray,
+    weights: np.ndarray,
+    preference: np.ndarray,
+    count: int,
+    groups: np.ndarray,
 ) -> list[int]:
     """Chooses greedily. Each choice takes one outer product off the covariance.
 
@@ -102,10 +108,12 @@ def _choose(
     reach = np.square(covariance) @ weights
     updates = np.zeros((count, len(weights)))
     chosen: list[int] = []
+    is_taken = np.zeros(len(weights), bool)
     for step in range(count):
         gains = preference * reach / (variances + _NOISE)
-        gains[chosen] = -np.inf
+        gains[is_taken] = -np.inf
         chosen.append(best := int(gains.argmax()))
+        is_taken |= groups == groups[best]
         earlier = updates[:step]
         update = covariance[best] - earlier[:, best] @ earlier
         update /= np.sqrt(variances[best] + _NOISE)
@@ -117,8 +125,8 @@ def _choose(
     return chosen
 
 
-def groups(vectors: np.ndarray) -> list[np.ndarray]:
-    """Divides the images by Ward's method. The largest group and its most typical come first."""
+def clusters(vectors: np.ndarray) -> list[np.ndarray]:
+    """Divides the images by Ward's method. The largest cluster and its most typical come first."""
     from scipy.cluster import hierarchy
     from scipy.spatial import distance
 
@@ -127,7 +135,7 @@ def groups(vectors: np.ndarray) -> list[np.ndarray]:
     sample = vectors[_sample(np.arange(len(vectors)), _SHORTLIST)]
     lengths = np.sqrt(np.maximum(2 - 2 * (sample @ sample.T), 0))
     tree = hierarchy.ward(distance.squareform(lengths, checks=False))
-    wanted = int(np.clip(np.sqrt(len(vectors) / 2), 2, _MAX_GROUPS))
+    wanted = int(np.clip(np.sqrt(len(vectors) / 2), 2, _MAX_CLUSTERS))
     branches = hierarchy.fcluster(tree, wanted, "maxclust")
     centres = _unit(np.stack([sample[branches == each].mean(0) for each in np.unique(branches)]))
     cosines = vectors @ centres.T
@@ -136,36 +144,8 @@ def groups(vectors: np.ndarray) -> list[np.ndarray]:
     return sorted((order[nearest == each] for each in np.unique(nearest)), key=len, reverse=True)
 
 
-def mislabelled(
-    positions: np.ndarray, labels: np.ndarray, logits: np.ndarray
-) -> list[tuple[int, int]]:
-    """Each example that a head fitted without it gets wrong, clearest first, and that class.
-
-    Args:
-        positions: [count], of the examples that were left out.
-        labels: [count].
-        logits: [count, way].
-    """
-    leads = logits.max(1) - logits[np.arange(len(labels)), labels]
+def suspects(held: OutOfFold) -> list[tuple[int, int]]:
+    """Each example that a head fitted without it gets wrong, clearest first, and that class."""
+    leads = held.logits.max(1) - held.logits[np.arange(len(held.labels)), held.labels]
     order = np.argsort(-leads, kind="stable")[: np.count_nonzero(leads > 0)]
-    return [(int(positions[i]), int(logits[i].argmax())) for i in order]
-
-
-def near_copies(vectors: np.ndarray) -> list[tuple[int, int]]:
-    """Each example that repeats an earlier one, and that one.
-
-    In a narrow domain all images are close. So a copy must also be far nearer to its twin than to
-    its other neighbours. Of very many examples, only the latest are compared.
-    """
-    found, skipped = [], max(len(vectors) - _MAX_COMPARED, 0)
-    vectors = vectors[skipped:]
-    rank = min(_NEIGHBOURS, len(vectors) - 1)
-    for start in range(0, len(vectors), _ROWS_AT_ONCE):
-        for position, distances in enumerate(
-            1 - vectors[start : start + _ROWS_AT_ONCE] @ vectors.T, start
-        ):
-            if not position or distances[twin := distances[:position].argmin()] > _COPY_DISTANCE:
-                continue
-            if distances[twin] <= max(_COPY_SHARE * np.partition(distances, rank)[rank], 1e-5):
-                found.append((skipped + position, skipped + int(twin)))
-    return found
+    return [(int(held.positions[i]), int(held.logits[i].argmax())) for i in order]

@@ -1,0 +1,1 @@
+from tests.labelling.conftest import embedded, models  # noqa: F401
