@@ -5,9 +5,11 @@ A source is a path, a file's bytes, a PIL image or an array.
 """
 
 import contextlib
+import copy
 import io
 import math
 import os
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -54,9 +56,39 @@ def read_file(path: Path) -> bytes:
         raise UnreadableImage("there is not enough memory to read it; make it smaller") from None
 
 
+class _Frame:
+    """A file that boxes are cut from. The latest is kept, since it may have hundreds more."""
+
+    _latest: "_Frame | None" = None
+
+    def __init__(self, data: bytes, reading: Reading) -> None:
+        self._key, self._lock = (data, reading), threading.Lock()
+        self._raster: Raster | None = None
+
+    @classmethod
+    def of(cls, data: bytes, reading: Reading) -> "_Frame":
+        frame = cls._latest
+        if frame is None or frame._key != (data, reading):
+            frame = cls._latest = cls(data, reading)
+        return frame
+
+    def raster(self) -> Raster:
+        with self._lock:
+            if self._raster is None:
+                with decoding.decoded(*self._key) as raster:
+                    self._raster = copy.copy(raster)
+            return self._raster
+
+
 @contextlib.contextmanager
-def decoded(source: Any, reading: Reading, shorter_side: int = 0) -> Iterator[Raster]:
-    """A source's raster, which lasts as long as the block."""
+def decoded(
+    source: Any, reading: Reading, shorter_side: int = 0, *, for_box: bool = False
+) -> Iterator[Raster]:
+    """A source's raster, which lasts as long as the block.
+
+    Args:
+        for_box: Decode a file at its full size, and only once for boxes that follow one another.
+    """
     with contextlib.ExitStack() as stack:
         if isinstance(source, Image.Image):
             source = in_memory.unread_file(source) or source
@@ -65,11 +97,13 @@ def decoded(source: Any, reading: Reading, shorter_side: int = 0) -> Iterator[Ra
             with contextlib.suppress(OSError):
                 stack.enter_context(FILE_BUDGET.holding(path.stat().st_size))
             source = read_file(path)
-        if isinstance(source, bytes):
+        if isinstance(source, bytes) and not for_box:
             yield stack.enter_context(decoding.decoded(source, reading, shorter_side))
             return
         stack.enter_context(decoding.explained())
-        if isinstance(source, Image.Image):
+        if isinstance(source, bytes):
+            yield _Frame.of(source, reading).raster()
+        elif isinstance(source, Image.Image):
             yield in_memory.from_pillow(source, reading)
         else:
             yield in_memory.from_array(source, reading)
@@ -87,7 +121,7 @@ def read(
     to it, unless that is 0. Everything else is stored without loss.
     """
     taken_at = capture_time(source)
-    with decoded(source, reading, _side_to_decode(shorter_side, box)) as raster:
+    with decoded(source, reading, shorter_side, for_box=box is not None) as raster:
         is_whole_and_unchanged = box is None and rendering.is_unchanged(raster, reading)
         if isinstance(raster, Pixels) and raster.plain_jpeg and is_whole_and_unchanged:
             notes = rendering.notes_on_stored(raster)

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import re
 import statistics
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 from scone_tf.core.box import Box
@@ -32,12 +33,35 @@ _LAYOUTS = {
 _PICTURE_SIZES = ("imagewidth imageheight", "imgwidth imgheight", "width height")
 _NUMBER = re.compile(r"[+-]?\d+\.?\d*(?:e[+-]?\d+)?", re.IGNORECASE)
 _LARGEST_FRACTION = 1.5
+_THOUSANDS = r"[1-9]\d?{}\d{{3}}([.,]\d*)?"  # No picture is 100,000 pixels wide.
+
+
+def number(value: object) -> float:
+    """Also of text with a decimal comma or spaces. Raises a `ValueError` for anything else."""
+    if isinstance(value, int | float):
+        return value
+    try:
+        return float(str(value))
+    except ValueError:
+        text = unicodedata.normalize("NFKC", str(value))
+        return float(re.sub(r"[\s'’]", "", text).replace(",", "."))
+
+
+def _thousands_mark(cells: Sequence[str]) -> str:
+    """The sign in 1,050 or 1.050 if it groups digits, as it does if small numbers lack it."""
+    for mark in ",.":
+        marked = [cell for cell in cells if mark in cell]
+        pattern = _THOUSANDS.format(re.escape(mark))
+        has_plain = any(cell[:1].isdigit() and mark not in cell for cell in cells)
+        if marked and has_plain and all(re.fullmatch(pattern, cell) for cell in marked):
+            return mark
+    return ""
 
 
 def edges(layout: str, numbers: Iterable[object]) -> tuple[float, float, float, float]:
     """Left, top, right and bottom. Raises a `ValueError` unless there are four numbers."""
     try:
-        x, y, third, fourth = (float(str(number).replace(",", ".")) for number in numbers)
+        x, y, third, fourth = map(number, numbers)
     except (TypeError, ValueError):
         raise ValueError("its box is not four numbers") from None
     if layout == CORNERS:
@@ -85,7 +109,7 @@ def _turned(box: Box, orientation: int) -> Box:
 
 def declared_size(width: object, height: object) -> Size | None:
     try:
-        size = float(str(width)), float(str(height))
+        size = number(width), number(height)
     except ValueError:
         return None
     return size if min(size) > 0 else None
@@ -99,6 +123,7 @@ class BoxColumns:
     layout: str
     size: list[int]
     in_pixels: bool = False
+    thousands: str = ""
     _pixels: PixelBoxes = dataclasses.field(default_factory=PixelBoxes)
 
     @classmethod
@@ -115,15 +140,21 @@ class BoxColumns:
                 continue
             sizes = (each for each in map(positions, _PICTURE_SIZES) if each)
             found = cls(columns, layout, next((x for x in sizes if x[0] not in columns), []))
+            if len(columns) > 1:
+                cells = [line.cell(i) for line in sample for i in (*columns, *found.size)]
+                found.thousands = _thousands_mark(cells)
             largest = [max(box) for line in sample if (box := found._edges_or_none(line))]
-            is_ours = names == "box" and "labelledby" in headings
-            if largest or is_ours:
+            # Such headings mean boxes, so a row with a bad one must not pass for its whole picture.
+            if largest or len(columns) > 1 or (names == "box" and "labelledby" in headings):
                 found.in_pixels = bool(largest) and statistics.median(largest) > _LARGEST_FRACTION
                 return found
         return None
 
+    def _cells(self, line: Line, columns: Sequence[int]) -> list[str]:
+        return [line.cell(column).replace(self.thousands, "") for column in columns]
+
     def _edges(self, line: Line) -> tuple[float, float, float, float] | None:
-        cells = [line.cell(column) for column in self.columns]
+        cells = self._cells(line, self.columns)
         if not any(cells):
             return None
         return edges(self.layout, cells if len(cells) > 1 else _NUMBER.findall(cells[0]))
@@ -141,5 +172,5 @@ class BoxColumns:
             return None
         if not self.in_pixels:
             return Box.checked(*found)
-        size = declared_size(*map(line.cell, self.size)) if self.size else None
+        size = declared_size(*self._cells(line, self.size)) if self.size else None
         return self._pixels.box(path, found, size)

@@ -38,6 +38,7 @@ class Detection(NamedTuple):
         confidence: The detector's, that there is anything.
         picture: The file's object for the picture.
         record: The file's object for the box, into which a new label goes.
+        category: What the detector took it for, if that is not its `label`.
     """
 
     file: str
@@ -45,10 +46,15 @@ class Detection(NamedTuple):
     numbers: Any
     label: str
     is_guess: bool
-    confidence: float | None
+    confidence: Any
     picture: Mapping[str, Any]
     record: dict[str, Any]
     split: str | None = None
+    category: str | None = None
+
+
+def _name(given: object) -> str:
+    return "" if given is None else labels.cleaned(str(given)).strip()
 
 
 class Document:
@@ -90,14 +96,15 @@ class JsonDocument(Document):
 class MegaDetector(JsonDocument):
     def __init__(self, path: Path, content: dict[str, Any]) -> None:
         super().__init__(path, content)
-        self._classes = dict(content.get("classification_categories") or {})
+        given = content.get("classification_categories") or {}
+        self._classes = {key: _name(name) for key, name in given.items()}
         self._ids = {name: key for key, name in self._classes.items()}
 
     def __iter__(self) -> Iterator[Detection]:
-        pictures = self.content["images"]
+        pictures, kinds = self.content["images"], self.content.get("detection_categories") or {}
         # The format has no mark for a person's label, but a model is never sure of every box.
         is_reviewed = "classifier" not in (self.content.get("info") or {}) and all(
-            score == 1
+            score in (1, "1", "1.0")
             for picture in pictures
             for record in picture.get("detections") or ()
             for _, score in record.get("classifications") or ()
@@ -106,18 +113,22 @@ class MegaDetector(JsonDocument):
             if picture.get("failure"):
                 self.rejected.append(Rejection(picture["file"], "the detector failed on it"))
             for number, record in enumerate(picture.get("detections") or (), 1):
-                ranked = sorted(record.get("classifications") or (), key=lambda pair: -pair[1])
-                label = self._classes.get(str(ranked[0][0]), str(ranked[0][0])) if ranked else ""
-                where = f"{picture['file']}, box {number}"
+                where, ranked = f"{picture['file']}, box {number}", record.get("classifications")
+                key = str(max(ranked, key=lambda pair: float(pair[1]))[0]) if ranked else ""
+                if key and self._classes and key not in self._classes:
+                    self.rejected.append(Rejection(where, f"the class {key} has no name"))
+                    continue
                 yield Detection(
-                    picture["file"], where, record.get("bbox", ()), label, not is_reviewed,
-                    record.get("conf"), picture, record,
+                    picture["file"], where, record.get("bbox", ()), self._classes.get(key, key),
+                    not is_reviewed, record.get("conf"), picture, record,
+                    category=kinds.get(str(record.get("category"))),
                 )  # fmt: skip
 
     def relabel(self, record: dict[str, Any], name: str, score: float | None) -> None:
         if name not in self._ids:
-            self._ids[name] = str(max(map(int, self._ids.values()), default=-1) + 1)
-            self.content["classification_categories"] = {x: y for y, x in self._ids.items()}
+            self._ids[name] = str(max(map(int, self._classes), default=-1) + 1)
+            self._classes[self._ids[name]] = name
+            self.content["classification_categories"] = self._classes
         record["classifications"] = [[self._ids[name], 1.0 if score is None else score]]
 
 
@@ -126,22 +137,22 @@ class Coco(JsonDocument):
 
     def __init__(self, path: Path, content: dict[str, Any]) -> None:
         super().__init__(path, content)
-        self._classes = {each["id"]: str(each["name"]) for each in content["categories"]}
-        self._ids = {name: key for key, name in self._classes.items()}
+        self._classes = {str(each["id"]): _name(each["name"]) for each in content["categories"]}
+        self._ids = {_name(each["name"]): each["id"] for each in content["categories"]}
 
     def __iter__(self) -> Iterator[Detection]:
-        pictures = {each["id"]: each for each in self.content["images"]}
+        pictures = {str(each["id"]): each for each in self.content["images"]}
         records = self.content.get("annotations") or ()
         for number, record in enumerate(records, 1):
             where = f"{self.path.name}, annotation {record.get('id', number)}"
-            picture = pictures.get(record.get("image_id"))
+            picture = pictures.get(str(record.get("image_id")))
             category = record.get("category_id")
-            if picture is None or (category is not None and category not in self._classes):
+            if picture is None or (category is not None and str(category) not in self._classes):
                 self.rejected.append(Rejection(where, "its image or category is not listed"))
-            elif record.get("iscrowd"):
+            elif record.get("iscrowd") in (1, "1"):
                 self.rejected.append(Rejection(where, "it is a crowd, and not one thing"))
             else:
-                label = self._classes.get(category, "")
+                label = self._classes.get(str(category), "")
                 # What we wrote as `score` is no detector's confidence.
                 confidence = None if "labelled_by" in record else record.get("score")
                 yield Detection(
@@ -151,8 +162,8 @@ class Coco(JsonDocument):
 
     def relabel(self, record: dict[str, Any], name: str, score: float | None) -> None:
         if name not in self._ids:
-            numbers = (key for key in self._ids.values() if isinstance(key, int))
-            self._ids[name] = max(numbers, default=0) + 1
+            self._ids[name] = max(map(int, filter(str.isdecimal, self._classes)), default=0) + 1
+            self._classes[str(self._ids[name])] = name
             self.content["categories"].append({"id": self._ids[name], "name": name})
         record["category_id"] = self._ids[name]
         if "score" in record and "labelled_by" not in record:
@@ -197,13 +208,13 @@ class Yolo(Document):
     def _read_settings(self, path: Path) -> None:
         text = files.read_bytes(path).decode("utf-8-sig", "replace")
         if path.suffix.lower() not in _YAML_ENDINGS:
-            self.classes = dict(enumerate(map(str.strip, text.splitlines())))
+            self.classes = dict(enumerate(map(_name, text.splitlines())))
             return
         with files.fields_of(path, yaml.YAMLError):
             self._settings = yaml.load(text, yaml.BaseLoader)  # It keeps `007` and `no` as text.
             given = self._settings["names"]
             pairs = given.items() if isinstance(given, dict) else enumerate(given)
-            self.classes = {int(key): str(name) for key, name in pairs}
+            self.classes = {int(key): _name(name) for key, name in pairs}
             self.ours = dict(self._settings.get(OUR_KEY, {}))
             elsewhere = self.root / self._settings.get("path", "")
             if elsewhere.is_dir() and not (self.root / "images").is_dir():
@@ -218,7 +229,7 @@ class Yolo(Document):
                 if not cells:
                     continue
                 try:
-                    key, numbers = int(float(cells[0])), [float(cell) for cell in cells[1:]]
+                    key, numbers = int(float(cells[0])), list(map(boxes.number, cells[1:]))
                 except (ValueError, OverflowError):
                     self.rejected.append(Rejection(where, "it is not a class and four numbers"))
                     continue
@@ -266,7 +277,9 @@ class Yolo(Document):
 def _yolo_settings(folder: Path) -> Path | None:
     """The file that names a YOLO folder's classes."""
     for path in sorted(folder.glob("*.y*ml"), key=lambda path: (path.stem != "data", path)):
-        if path.is_file() and re.search(rb"(?m)^names\s*:", files.read_bytes(path)):
+        if path.is_file() and re.search(
+            rb"(^|[\r\n]|\xef\xbb\xbf)names\s*:", files.read_bytes(path)
+        ):
             return path
     return next((folder / name for name in _NAME_LISTS if (folder / name).is_file()), None)
 
@@ -359,10 +372,10 @@ def read(
     is_scored = any(each.confidence is not None for each in locator.detections)
     with files.fields_of(document.path):
         for detection in locator.detections:
-            if detection.confidence is not None and detection.confidence < table.min_confidence:
-                unsure += 1
-                continue
             try:
+                if _is_below(detection.confidence, table.min_confidence):
+                    unsure += 1
+                    continue
                 path, box = locator.locate(detection)
             except ValueError as error:
                 found.rejected.append(Rejection(detection.where, str(error)))
@@ -372,6 +385,8 @@ def read(
             sequence = detection.picture.get("seq_id")  # As in COCO Camera Traps.
             group = None if sequence is None else str(sequence)
             columns = {"detector_confidence": str(detection.confidence or "")} if is_scored else {}
+            if detection.category:
+                columns["detector_category"] = detection.category
             found.items.append(
                 Item(path, label, author, box, group, split=detection.split, columns=columns)
             )
@@ -382,6 +397,13 @@ def read(
         found.notes.append(label_table.unsure_note(unsure, table))
     spellings.explain(found, document.path.name, set())
     return found
+
+
+def _is_below(confidence: object, least: float) -> bool:
+    try:
+        return confidence is not None and boxes.number(confidence) < least
+    except ValueError:
+        raise ValueError(f"its confidence {confidence!r} is not a number") from None
 
 
 def _labelled_by(detection: Detection) -> str:

@@ -4,13 +4,12 @@ import dataclasses
 import functools
 import os
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from scone_tf.core.errors import InputError
-from scone_tf.items import digests, labels, names, table_columns, table_paths, table_text
+from scone_tf.items import boxes, digests, labels, names, table_columns, table_paths, table_text
 from scone_tf.items.boxes import BoxColumns
 from scone_tf.items.item import MODEL, NO_CLASS, PERSON, UNKNOWN, Item, Items, Rejection
 from scone_tf.items.table_columns import Columns, Paths
@@ -54,7 +53,13 @@ class LabelTable:
 
 
 def read(
-    table: LabelTable, root: Path | None = None, classes: Sequence[Any] = (), labelled: bool = True
+    table: LabelTable,
+    root: Path | None = None,
+    classes: Sequence[Any] = (),
+    labelled: bool = True,
+    *,
+    uses_guesses: bool = True,
+    pile: Sequence[str] = (),
 ) -> Items:
     """An item for each row whose file is found, and the other rows' reasons.
 
@@ -62,6 +67,8 @@ def read(
         root: The images' folder. By default it is the table's, or else the current one.
         classes: Those of the classifier that the table is for.
         labelled: Whether the labels are wanted. If not, the table need have none.
+        uses_guesses: If not, the files of the model's rows are not read to check their digests.
+        pile: Files among which to look for a labelled one that was renamed.
     """
     content = table_text.load(Path(table.path), table.encoding)
     paths = table_columns.by_heading(content.readings)
@@ -70,7 +77,7 @@ def read(
     roots = [root] if root else [content.path.parent, Path()]
     files: table_paths.Files
     if paths and {"labelledby", "digest"} <= headings:
-        files = table_paths.ByDigest(roots)
+        files = table_paths.ByDigest(roots, pile)
     elif _is_ours(headings) and not root:
         # Its paths start from the folder where the command ran, and the table does not name that.
         nearby = [*roots, Path(os.path.normpath(roots[0] / os.pardir))]
@@ -79,7 +86,7 @@ def read(
     else:
         paths, finder, match = table_columns.find_paths(content, roots)
         files = table_paths.ByPath(finder, match)
-    return _Rows(table, content, paths, classes, labelled).read(files)
+    return _Rows(table, content, paths, classes, labelled).read(files, uses_guesses)
 
 
 def read_unresolved(table: LabelTable, classes: Sequence[Any] = ()) -> Items:
@@ -124,7 +131,10 @@ class _Rows:
         self._boxes = BoxColumns.find(self._headings, paths.lines.sample())
         self._columns = Columns([])
         if labelled:
-            others = [*self._boxes.columns, *self._boxes.size] if self._boxes else []
+            others = []
+            if self._boxes:
+                others = [self._at[heading] for heading in _CONFIDENCES if heading in self._at]
+                others += [*self._boxes.columns, *self._boxes.size]
             self._columns = table_columns.find_columns(
                 content.path, paths, self._header, table.label_column, others
             )
@@ -176,9 +186,9 @@ class _Rows:
     def _clean_label(self, cell: str) -> str:
         if isinstance(self._paths.lines, table_text.Delimited):
             cell = spreadsheet.from_text(cell)
-        return unicodedata.normalize("NFC", cell).replace("\xa0", " ")
+        return labels.cleaned(cell)
 
-    def read(self, files: table_paths.Files) -> Items:
+    def read(self, files: table_paths.Files, uses_guesses: bool = True) -> Items:
         found, unsure = Items(), 0
         with console.progress("Reading", None, "row", leave=False, delay=2) as bar:
             for line in self._body():
@@ -189,7 +199,7 @@ class _Rows:
                     unsure += 1
                     continue
                 try:
-                    found.items.append(self._item(line, files))
+                    found.items.append(self._item(line, files, uses_guesses))
                 except InputError:
                     raise
                 except ValueError as error:
@@ -203,15 +213,18 @@ class _Rows:
     def _where(self, line: Line) -> str:
         return f"{self._name}, line {line.number}"
 
-    def _item(self, line: Line, files: table_paths.Files) -> Item:
+    def _item(self, line: Line, files: table_paths.Files, uses_guesses: bool) -> Item:
         """Raises a `ValueError` for a row that is to be left out."""
         name, folder = self._paths.cell(line), self._cell(line, "root") if self._is_ours else ""
         cells, author = self._label_cells(line)
         self._has_labels |= any(cells)
         label = self._spellings.label(cells[0]) if cells else None
         author = None if label is None else author or self._labelled_by(line, label)
+        if not name:
+            raise ValueError("it names no file")
         digest = digests.from_cell(self._cell(line, "digest"))
-        path = files.find(name, folder, digest, is_labelled=author is not None)
+        counts = author is not None and (author != MODEL or uses_guesses)
+        path = files.find(name, folder, digest, is_labelled=counts)
         self._check(line, name, cells)
         return Item(
             path,
@@ -284,7 +297,7 @@ class _Rows:
             return None
         cell = next(filter(None, (self._cell(line, heading) for heading in _CONFIDENCES)), "")
         try:
-            return float(cell.replace(",", "."))
+            return boxes.number(cell.removesuffix("%")) / (100 if cell.endswith("%") else 1)
         except ValueError:
             return None
 

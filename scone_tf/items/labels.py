@@ -28,6 +28,11 @@ def loose(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
+def cleaned(name: str) -> str:
+    """A name from a file, without the differences that nobody sees."""
+    return unicodedata.normalize("NFC", name).replace("\xa0", " ")
+
+
 def no_class_word(classes: Iterable[Any]) -> str:
     """How a table of ours spells `NO_CLASS`."""
     is_taken = any(isinstance(name, str) and loose(name) == UNKNOWN for name in classes)

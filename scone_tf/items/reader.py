@@ -80,6 +80,7 @@ def read(
     classes: Sequence[Any] = (),
     accept_guesses: bool = False,
     root: Path | None = None,
+    pile: Iterable[Item] = (),
 ) -> Items:
     """The images of class folders, a table or a file of boxes, each once, with who labelled it.
 
@@ -88,6 +89,7 @@ def read(
             matched to them, and each new class is named.
         accept_guesses: Mark the model's labels as `ACCEPTED`, which makes them examples.
         root: The folder of a table's images. By default it is the table's, or the current one.
+        pile: The images to label. A row of ours finds its file among them after a renaming.
     """
     table, classes = _checked(source, _LAYOUT), list(classes)
     if IMAGE_NAME.search(table.path.name) and not table.path.is_dir():
@@ -101,7 +103,8 @@ def read(
     elif table.path.is_dir():
         found = class_folders.read(table, classes)
     else:
-        found = label_table.read(table, root, classes)
+        paths = [item.path for item in pile if item.path]
+        found = label_table.read(table, root, classes, uses_guesses=accept_guesses, pile=paths)
     settle(found)
     if accept_guesses:
         found.items = [_accepted(item) for item in found]

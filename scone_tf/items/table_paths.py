@@ -125,6 +125,12 @@ class Finder:
         """A file that was found, as this process can open it."""
         return os.path.join(self.root, file) if self.root.parts else file
 
+    def files_in(self, folder: str) -> list[str]:
+        """The images in a folder that a cell names, as this process can open them."""
+        place = self._spelled(folder + "/" if folder else "")
+        found = () if place is None else sorted(self._folder(place).files)
+        return [self.path(f"{place}{name}") for name in found if IMAGE_NAME.search(name)]
+
     def named(self, cell: str) -> list[str]:
         """All files below the root that have the cell's file name."""
         places = self._by_name.get(_folded(re.split(r"[/\\]", cell)[-1]), {})
@@ -201,7 +207,11 @@ class Files(Protocol):
     """Finds the files of a table's rows."""
 
     def find(self, cell: str, root: str, digest: str | None, is_labelled: bool) -> str:
-        """A row's file, from its cells. Raises a `ValueError` that says why there is none."""
+        """A row's file, from its cells. Raises a `ValueError` that says why there is none.
+
+        Args:
+            is_labelled: Whether its label will count, so that it must be the very same picture.
+        """
 
     def finish(self, found: Items, table: str) -> None:
         """Takes out the items whose files turn out to be in doubt."""
@@ -272,13 +282,31 @@ class ByPath:
 
 
 class ByDigest:
-    """Finds the files of a table of ours. A label goes only to a file with the row's digest."""
+    """Finds the files of a table of ours. A label goes only to a file with the row's digest.
 
-    def __init__(self, roots: Sequence[Path]) -> None:
-        self._roots = roots
+    Args:
+        pile: Further files that a labelled one may have become.
+    """
+
+    def __init__(self, roots: Sequence[Path], pile: Sequence[str] = ()) -> None:
+        self._roots, self._pile = roots, pile
         self._finder = functools.cache(lambda root: Finder(Path(root), "", searches=False))
         self._digest = functools.cache(digests.of_file)
         self._is_current = functools.cache(lambda root: _is_same(root, "."))
+        self._in_folder = functools.cache(lambda finder, name: self._index(finder.files_in(name)))
+
+    def _index(self, paths: Iterable[str]) -> dict[str, str]:
+        return {digests.short(self._digest(path) or ""): path for path in paths}
+
+    @functools.cached_property
+    def _in_pile(self) -> dict[str, str]:
+        return self._index(self._pile)
+
+    def _renamed(self, cell: str, finders: Sequence[Finder], digest: str) -> str | None:
+        """The file with this digest in the cell's folder, or else in the pile."""
+        folder = cell.replace("\\", "/").rpartition("/")[0]
+        beside = (self._in_folder(finder, folder).get(digest) for finder in finders)
+        return next(filter(None, beside), None) or self._in_pile.get(digest)
 
     def find(self, cell: str, root: str, digest: str | None, is_labelled: bool) -> str:
         own = [Path() if self._is_current(root) else root] if root else []
@@ -295,6 +323,8 @@ class ByDigest:
             for path in itertools.chain(paths, moved):
                 if (self._digest(path) or "").startswith(digest):
                     return path
+            if is_labelled and (renamed := self._renamed(cell, finders, digest)):
+                return renamed
         elif paths:
             raise ValueError(_could_be(cell, paths))
         if paths:

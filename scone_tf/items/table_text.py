@@ -18,7 +18,7 @@ _DELIMITERS = ",;\t| "
 _SAMPLE_LINES = 300
 _MAX_KEYS = 1000
 _MAX_UNPACKED_BYTES = 2 << 30
-_PADDING = " \t\n\xa0\u3000\ufeff\u200b\x1a"
+_PADDING = " \t\n\xa0\u3000\ufeff\u200b\x1a\0"
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 _IMAGE_ENDING = r"\.(?:jpe?g|jfif|png|gif|bmp|tiff?|webp|hei[cf]|avif|p[bgp]m|jp2)"
 IMAGE_NAME = re.compile(_IMAGE_ENDING + "$", re.IGNORECASE)
@@ -49,12 +49,14 @@ class Content:
 
 def load(path: Path, encoding: str | None) -> Content:
     data = files.read_bytes(path)
+    if not data.strip():
+        raise InputError(f"{path} is empty. Save or export it again.")
     if data.startswith(b"PK\x03\x04"):
         return Content(path, list(_sheets(path, data)))
     if data.startswith((b"\xd0\xcf\x11\xe0", b"PAR1")):
         raise InputError(f"{path} is an old workbook or a Parquet file. Save it as .xlsx or CSV.")
     text, encoding = _decode(path, data, encoding)
-    if _JSON_START.match(text):
+    if _JSON_START.match(text) or path.suffix.lower() in (".json", ".jsonl"):
         return Content(path, [Records(path, text)], encoding, text)
     return Content(path, [Delimited(path, text, each) for each in _DELIMITERS], encoding, text)
 
@@ -71,7 +73,7 @@ def _decode(path: Path, data: bytes, encoding: str | None) -> tuple[str, str]:
 
         decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
         text, encoding = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
-    if "\0" in text[:100]:
+    if text.count("\0", 0, 100) > 4:  # Fixed-width exports leave a few, and UTF-16 many.
         raise InputError(
             f"{path} is not a table in {encoding}. Save it as CSV in UTF-8, or set --encoding, "
             "for example to utf-16-le."

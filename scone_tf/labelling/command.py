@@ -105,12 +105,14 @@ def read_pile(values: flags.FlagValues, written: Mapping[str, Path]) -> list[Ite
     return groups.by_rule(found.items, values.group_by, query)
 
 
-def read_support(values: flags.FlagValues, classes: Sequence[Any] = ()) -> list[Item]:
+def read_support(
+    values: flags.FlagValues, classes: Sequence[Any] = (), pile: Sequence[Item] = ()
+) -> list[Item]:
     """All rows of --support. `classes` are those that a classifier has already."""
     source = reader.support_of(values)
     if source is None:
         return []
-    found = reader.read(source, classes=classes, accept_guesses=values.accept_guesses)
+    found = reader.read(source, classes=classes, accept_guesses=values.accept_guesses, pile=pile)
     found.tell()
     return groups.by_rule(found.items, values.group_by, source)
 
@@ -121,7 +123,7 @@ def read_inputs(
     """The rows of --support and the items of --query."""
     pile, saved = read_pile(values, written), path_of(values, "classifier")
     classes = description.classes_in(saved) if saved and values.support else ()
-    rows = read_support(values, classes)
+    rows = read_support(values, classes, pile)
     if needs_examples and not saved:
         inputs.check_two_classes(rows, values.support)
     if rows or pile:

@@ -10,7 +10,7 @@ import yaml
 from PIL import Image
 
 from scone_tf.core.errors import InputError
-from scone_tf.images import intake
+from scone_tf.images import decoding, intake
 from scone_tf.items import reader
 from scone_tf.items.item import NO_CLASS
 from scone_tf.labelling import output
@@ -85,6 +85,20 @@ FORMATS = {
         "width,height,x1,y1,x2,y2",
         lambda x, y, w, h: (100, 50, x / 2, y / 2, (x + w) / 2, (y + h) / 2)
     ),
+    "thousands in English": table(
+        "width,height,x,y,w,h",
+        lambda *box: (f'"{30.5 * n:,g}"' for n in (WIDTH, HEIGHT, *box)),
+    ),
+    "thousands in German": table(
+        "width,height,x,y,w,h",
+        lambda *box: (f"{30 * n:,}".replace(",", ".") for n in (WIDTH, HEIGHT, *box)),
+    ),
+    "three decimals": table("x,y,w,h", lambda *box: (f'"{n},000"' for n in box)),
+    "numbers as text": {
+        name: json.dumps(json.loads(text, parse_int=str, parse_float=str))
+        for name, text in megadetector().items()
+    },
+    "COCO's ids as text": coco(image_id="5", iscrowd="0"),
     "fractions": table("Left,Top,Width,Height", fractions),
     "centres": table("x_center,y_center,w,h", lambda x, y, w, h: (x + w / 2, y + h / 2, w, h)),
     "a list": table("bbox", lambda *box: [f'"{list(box)}"']),
@@ -145,9 +159,30 @@ def test_a_bad_box_is_reported_and_the_rest_go_on(tmp_path):
     assert [origin[-6:] for origin, _ in found.rejected] == [f"line {n}" for n in range(4, 9)]
     assert len(found) == 3 and found.items[-1].box == (0, 0, 0.25, 1)
     files = yolo()
-    files["labels/a.txt"] += "\n0 0.5 0.5\n7 0.5 0.5 0.1 0.1\nx\n0 0.1 0.1 0.3 0.1 0.3 0.4"
+    files["labels/a.txt"] += "\n0 0.5 0.5\n7 0.5 0.5 0.1 0.1\nx\n0 0.1 0.1 0.3 0.1 0.3 0.5"
     found = reader.read(write(tmp_path, files).parent)
-    assert len(found.rejected) == 3 and found.items[-1].box == (0.1, 0.1, 0.3, 0.4)
+    assert len(found.rejected) == 3 and found.items[-1].box == (0.1, 0.1, 0.3, 0.5)
+
+
+def test_boxes_that_are_all_bad_do_not_become_whole_pictures(tmp_path):
+    found = reader.read(write(tmp_path, table("x,y,w,h", lambda *box: (f"{n}px" for n in box))))
+    assert not found.items and len(found.rejected) == 2
+
+
+def test_a_detectors_confidence_is_no_label_and_its_category_goes_along(tmp_path):
+    with pytest.raises(InputError, match="no labels"):
+        reader.read(write(tmp_path, {"a.csv": "file,x,y,w,h,conf\nimages/a.png,1,1,9,9,0.9"}))
+    first, _ = reader.queries(write(tmp_path, megadetector()))
+    assert first.columns == {"detector_confidence": "0.9", "detector_category": "animal"}
+
+
+def test_a_picture_is_decoded_once_for_all_its_boxes(tmp_path, monkeypatch):
+    calls, original = [], decoding.decoded
+    monkeypatch.setattr(decoding, "decoded", lambda *x: calls.append(1) or original(*x))
+    for change in (1, 2):
+        found = reader.read(write(tmp_path, coco(), encoded(picture() + change)))
+        assert [seen(item)[1] for item in found] == [{50 + change}, {200 + change}]
+    assert len(calls) == 2
 
 
 def test_json_of_another_kind_is_named(tmp_path):

@@ -113,6 +113,23 @@ def test_paths_resolve_from_any_folder_and_never_to_another_picture(tmp_path, mo
     assert "is not the file that was labelled" in found.rejected[0].reason
 
 
+def test_a_label_follows_its_picture_to_another_name_and_a_guess_costs_no_reading(monkeypatch):
+    write("l.csv", result("p/1.jpg", "a", "person"), result("p/2.jpg"), result("p/3.jpg"))
+    Path("p/1.jpg").rename("p/new.jpg")
+    Path("p/3.jpg").rename("p/1.jpg")
+    assert verdicts("l.csv") == [("p/new.jpg", "a", "person"), ("p/2.jpg", "Kiwi", "model")]
+    Path("p/new.jpg").rename("x.jpg")
+    assert not reader.read("l.csv").examples()
+    assert reader.read("l.csv", pile=[Item("x.jpg")]).examples() == [Item("x.jpg", "a", "person")]
+    Path("x.jpg").replace("p/1.jpg")
+    opened, original = [], digests.of_file
+    monkeypatch.setattr(digests, "of_file", lambda path: opened.append(path) or original(path))
+    reader.read("l.csv")
+    assert opened == ["p/1.jpg"]
+    Path("p/2.jpg").write_text("the next card's")
+    assert len(reader.read("l.csv", accept_guesses=True).examples()) == 1
+
+
 def test_an_earlier_releases_path_that_fits_two_files_is_not_guessed():
     text = "path,label,labelled_by,predicted\np/1.jpg,a,model,b\np/2.jpg,a,model,b"
     write_files(Path(), {"p/1.jpg": "1", "p/2.jpg": "2", "day2/p/1.jpg": "3", "day2/l.csv": text})

@@ -68,7 +68,8 @@ def test_the_label_column_can_be_named(read):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("", "No column"),
+        ("", "is empty"),
+        ("path,label\n", "No column"),
         (b"PK\x03\x04" + bytes(26) + b"[Content_Types].xml", "Save the sheet as CSV"),
         ("path\nimg/1.jpg\n", "no labels"),
         ("path,label,weight\nimg/1.jpg,,3\n", "column 'label' .* is empty"),
