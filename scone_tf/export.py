@@ -1,4 +1,4 @@
-"""Writes a classifier that runs without this package, its preprocessing and class names included.
+"""Writes a classifier that runs without this package, and answers as `predict` does.
 
 python -m scone_tf.export --support=examples/ --output=served/
 python -m scone_tf.export --support=examples/ --output=classifier.tflite

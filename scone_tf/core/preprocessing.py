@@ -49,5 +49,15 @@ class Preprocessing:
             object.__setattr__(self, name, tuple(values))
 
     @property
+    def is_upstream(self) -> bool:
+        """Whether it decodes and resizes as Meta-Dataset's code does."""
+        return self.resize in ("meta_dataset", "meta_baseline")
+
+    @property
+    def crops(self) -> bool:
+        """Whether the network misses a part of some pictures."""
+        return self.resize == "shorter_side" or self.crop_fraction < 1
+
+    @property
     def resized_size(self) -> int:
         return int(self.image_size / self.crop_fraction + 1e-6)  # Rounded down, as timm does.

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from scone_tf.core.episode import Tensor
 from scone_tf.core.preprocessing import Preprocessing
+from scone_tf.core.reading import WHOLE_FRAMINGS
 
 # Resizes float32 [1, height, width, 3] with antialiasing: (image, new height, new width,
 # interpolation). None keeps a side as it is.
@@ -16,8 +17,7 @@ _CROPPED_AT_ONCE = 8
 
 def dct_method(preprocessing: Preprocessing) -> str:
     # Upstream leaves the fast, inexact transform on. The accurate one gives Pillow's pixels.
-    upstream = preprocessing.resize in ("meta_dataset", "meta_baseline")
-    return "" if upstream else "INTEGER_ACCURATE"
+    return "" if preprocessing.is_upstream else "INTEGER_ACCURATE"
 
 
 def decode_and_resize(
@@ -39,7 +39,7 @@ def resize(
     A `framing` of 'pad' or 'squash' gives [image_size, image_size, 3], which no crop cuts into.
     """
     side, resample = preprocessing.resized_size, resample or _resample
-    if framing in ("pad", "squash"):
+    if framing in WHOLE_FRAMINGS:
         return _whole(image, preprocessing, resample, framing)
     if preprocessing.resize == "meta_dataset":
         image = _resize_aligned(image, side)

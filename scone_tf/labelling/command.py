@@ -120,8 +120,9 @@ def read_support(
 def read_inputs(
     values: flags.FlagValues, written: Mapping[str, Path], *, needs_examples: bool = True
 ) -> tuple[list[Item], list[Item]]:
-    """The rows of --support and the items of --query."""
-    pile, saved = read_pile(values, written), path_of(values, "classifier")
+    """The rows of --support and the items of --query if the command has that flag."""
+    pile = read_pile(values, written) if "query" in values else []
+    saved = path_of(values, "classifier")
     classes = description.classes_in(saved) if saved and values.support else ()
     rows = read_support(values, classes, pile)
     if needs_examples and not saved:

@@ -69,7 +69,8 @@ class Fitted:
         from scone_tf.labelling import export  # Late, since few runs need its converters.
 
         self.check_takes_any_few("an export takes any few. Choose another head")
-        export.write(self.encoder, self.scorer, path.resolve(), export_format(path, form))
+        form, labels_blank = export_format(path, form), self.report.blank > 0
+        export.write(self.encoder, self.scorer, path.resolve(), form, labels_blank)
 
     def predictor(self) -> Predictor:
         return Predictor(

@@ -118,5 +118,4 @@ def test_training_evaluate_predict_save_load_and_both_exports_agree(
     classifier.export("classifier.tflite")
     run = Interpreter("classifier.tflite").get_signature_runner()
     outputs = [run(pixels=image[None]) for image in episode.query_images]
-    assert [output["label"][0].decode() for output in outputs] == labels
     np.testing.assert_allclose([x["probabilities"][0] for x in outputs], scores, atol=1e-3)

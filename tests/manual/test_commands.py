@@ -125,11 +125,11 @@ def test_the_python_examples_run(inputs, tmp_path, monkeypatch):
     for example in blocks(CHECKOUT / "docs/predict.md", "python"):
         exec(example, names)
     assert "horse" in names["classifier"].classes_
-    for path in ("served", "classifier.tflite"):
+    for path in ("served/1", "classifier.tflite"):
         names["classifier"].export(path)
     for example in blocks(CHECKOUT / "docs/export.md", "python"):
         exec(example, names)
-        assert np.asarray(names["result"]["label"])[0] == b"red"
+        assert names.pop("label") == "red"
 
 
 @pytest.mark.slow
