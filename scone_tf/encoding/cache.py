@@ -19,7 +19,7 @@ from scone_tf.core.errors import BadSetting
 from scone_tf.system import files
 from scone_tf.system.console import log
 
-FORMAT = 2
+FORMAT = 3
 DEFAULT_GIGABYTES = 4.0
 
 _ERRORS = (sqlite3.Error, OSError, UnicodeDecodeError)  # SQLite's message may quote damaged bytes.
@@ -33,8 +33,11 @@ PRAGMA synchronous = OFF;
 CREATE TABLE IF NOT EXISTS entries (
     key BLOB PRIMARY KEY, checksum INTEGER NOT NULL, value BLOB NOT NULL
 );
-CREATE TABLE IF NOT EXISTS uses (key BLOB PRIMARY KEY, used REAL NOT NULL) WITHOUT ROWID;
-CREATE INDEX IF NOT EXISTS uses_by_time ON uses (used, key);
+CREATE TABLE IF NOT EXISTS uses (key BLOB PRIMARY KEY, used REAL NOT NULL);
+CREATE INDEX IF NOT EXISTS uses_by_time ON uses (used);
+"""
+_NEXT_TO_GO = """
+SELECT key, used FROM uses WHERE used = (SELECT min(used) FROM uses) ORDER BY rowid DESC LIMIT ?
 """
 _SIZE = """
 SELECT (page_count - freelist_count) * page_size
@@ -53,8 +56,8 @@ def _checksum(key: bytes, value: bytes) -> int:
 class Cache:
     """Keeps the entries of the latest runs, in a file that only its owner can read.
 
-    Among the entries of one run, the keys decide which go first. In the order of their use, a pile
-    that is a little too large would lose each entry just before the next run asks for it.
+    The oldest run's entries go first, and of those the last that it used. In the order of their
+    use, a pile that is a little too large would lose each entry just before it is asked for again.
 
     Args:
         gigabytes: The size beyond which the file does not grow. A larger file keeps its size,
@@ -117,9 +120,8 @@ class Cache:
         database.executemany("INSERT OR REPLACE INTO uses VALUES (?, ?)", rows)
 
     def _evict(self, database: sqlite3.Connection) -> None:
-        oldest = "SELECT key, used FROM uses ORDER BY used, key LIMIT ?"
         while database.execute(_SIZE).fetchone()[0] > self._max_bytes:
-            rows = database.execute(oldest, [_EVICTED_AT_ONCE]).fetchall()
+            rows = database.execute(_NEXT_TO_GO, [_EVICTED_AT_ONCE]).fetchall()
             if not rows:
                 return
             for table in ("entries", "uses"):

@@ -54,7 +54,7 @@ def test_a_pile_a_little_larger_than_the_cache_still_gets_hits(tmp_path, caplog)
 
     assert hits(range(2900)) == 0
     assert caplog.text.count("Raise --cache_gb") == 1
-    assert hits(range(2900)) > 0.6 * 2900
+    assert hits(range(2900)) > 0.6 * 2900  # Evicting in the order of use would give none.
 
 
 def test_a_small_limit_does_not_empty_the_shared_cache(tmp_path):

@@ -2,6 +2,7 @@ import pytest
 
 from scone_tf import FewShotClassifier
 from scone_tf.encoding.encoder import Encoder
+from scone_tf.labelling import groups
 from tests.labelling import samples
 from tests.storage.pretrained import foreign
 
@@ -37,3 +38,9 @@ def embedded(monkeypatch):
 
     monkeypatch.setattr(Encoder, "embed", counting)
     return sizes
+
+
+@pytest.fixture
+def only_exact_copies(monkeypatch):
+    """To a tiny model, the sample pictures of one colour are a burst."""
+    monkeypatch.setattr(groups, "_COPY_SHARE", 0)

@@ -107,7 +107,9 @@ def test_the_stream_reads_only_a_little_ahead_and_passes_bad_images(public):
     assert (second.label, second.error) == (None, "it is not an image of a known format")
 
 
-def test_look_alikes_are_the_most_confused_pair_and_strangers_are_unknown(models):
+def test_look_alikes_are_the_most_confused_pair_and_strangers_are_unknown(
+    models, only_exact_copies
+):
     colours = {7: (200, 30, 30), 8: (200, 30, 30), 9: (20, 60, 200), 10: (30, 180, 40)}
     labels = np.repeat(list(colours), 6)
     images = [samples.picture(colours[label], seed) for seed, label in enumerate(labels)]

@@ -39,7 +39,7 @@ def here(tmp_path, monkeypatch, public):
 
 
 @pytest.mark.slow
-def test_two_folders_become_sorted_rows_and_bad_files_are_reported(here, models, public):
+def test_two_folders_become_sorted_rows_and_bad_files_are_reported(here, models, only_exact_copies):
     Image.fromarray(samples.picture(samples.COLOURS["red"], 9)).save("query/red-ish.jpg", "WEBP")
     for name in ("query/red/cut.png", "support/red/cut.png", "support/README", "query/.DS_Store"):
         Path(name).write_bytes(Path("query/red/04.png").read_bytes()[:99])
@@ -55,10 +55,10 @@ def test_two_folders_become_sorted_rows_and_bad_files_are_reported(here, models,
         "Skipped query/red/cut.png",
         "example support/red/cut.png",
         "README",
-        "copy.png",
+        "support/grün/07.png and support/grün/copy.png",
     ):
         assert phrase in done.err
-    assert "Leave-one-out accuracy: 100.0% of 12" in done.err
+    assert "Leave-one-out accuracy: 100.0% of 11 independent examples" in done.err
     assert "DS_Store" not in done.err
 
 
@@ -115,9 +115,8 @@ def test_a_stopped_run_keeps_its_rows_and_the_earlier_result(here, monkeypatch):
         ("--query=query", "--support is required"),
         ("--support=support", "--query is required"),
         ("--support=nowhere --query=query", "nowhere does not exist"),
-        ("--support=support/red --query=query", "at least 2 class folders, but has 0"),
-        ("--support=. --query=query", "are empty: 'empty'"),
-        ("--support=support --query=empty", "holds no files"),
+        ("--support=support/red --query=query", "2 classes, but has 0"),
+        ("--support=support --query=empty", "holds no images"),
         ("--support=support --query=nowhere", "nowhere does not exist"),
         ("--support=support --query=query --output=a.ods", ".csv or .jsonl or .xlsx"),
         ("--support=support --query=query --output=a.csv --format=jsonl", "ends in .jsonl"),

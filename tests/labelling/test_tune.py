@@ -20,6 +20,7 @@ from tests.miniatures import attached
 
 EXAMPLES = samples.pictures(dict.fromkeys(samples.SHOTS, 4))
 QUERIES, _ = samples.pictures(dict.fromkeys(samples.SHOTS, 2), seed=1)
+pytestmark = pytest.mark.usefixtures("only_exact_copies")
 
 
 def held(right):

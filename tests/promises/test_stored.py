@@ -1,6 +1,7 @@
 """What earlier releases stored still opens, whole, and a later release's files are refused."""
 
 import json
+import operator
 import shutil
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from scone_tf.data.store import ClassStore
 from scone_tf.review.store import Store
 from scone_tf.storage.run_dir import RunDir
 from scone_tf.system import tensor_file
+from tests.labelling import samples
 from tests.miniatures import assert_refused, call, call_evaluate, results
 from tests.promises.store_samples import RUN, STORED, convert_photos, logits, scores
 
@@ -21,9 +23,10 @@ LONGER = [*RESUME, "--gin_bindings=finetune_steps=3"]
 VERIFY = ["verify", "--records_root_dir=records", "--name=photos"]
 CONVERT = ["folder", "--data_root=photos", "--records_root_dir=unfinished"]
 STUDY = ["study.toml", "--output=study"]
+name_of = operator.attrgetter("name")
 
 
-@pytest.fixture(autouse=True, params=sorted(STORED.iterdir()), ids=lambda path: path.name)
+@pytest.fixture(autouse=True, params=sorted(STORED.iterdir()), ids=name_of)
 def stored(request, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "stored"))
     return request.param
@@ -55,7 +58,8 @@ def test_a_classifier_gives_the_same_scores():
         assert found.keys() >= expected.keys()
         for key in ("path", "label", "score", "distance"):
             assert found[key] == pytest.approx(expected[key], abs=1e-4)
-    grown = FewShotClassifier.load("classifier.safetensors").partial_fit(["photos/re/0.png"], ["x"])
+    grown = FewShotClassifier.load("classifier.safetensors")
+    grown.partial_fit([samples.picture((90, 90, 0), 0)], ["x"])
     assert list(grown.report_.shots) == [("gr", 2), ("re", 3), ("x", 1)]
 
 
@@ -127,9 +131,10 @@ def test_a_newer_format_is_refused_and_left_alone(name, command, flags):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "stored", sorted(x.parent for x in STORED.glob("*/scores.json")), indirect=True, ids=name_of
+)
 def test_adapted_classifiers_and_a_reviews_labels_open(stored):
-    if stored.name == "format1":
-        pytest.skip("that release had neither")
     for path, expected in json.loads(Path("scores.json").read_text()).items():
         np.testing.assert_allclose(scores(path), expected, atol=1e-3, err_msg=path)
     store = Store(Path("labels.sqlite"))
