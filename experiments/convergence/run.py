@@ -22,33 +22,17 @@ SHOTS, TEST_SHOTS = (1, 5, 40), (1, 2, 5, 10, 20, 40)
 VALID_EPISODES, TEST_EPISODES = 1000, 2000
 FIXED = "include 'parts/method/fixed_shot.gin'"
 ALL_SHOTS = "include 'parts/method/all_shots.gin'"
-LOW_SHOTS = "train/EpisodeConfig.shot_power=1"  # Draws shot k with a chance of 1/k.
-# A second stage, which starts from "All shots" and trains the tables alone.
-ROWS = ["train_only='film'", "finetune_steps=3000", "Finetuning.decay_every=750", LOW_SHOTS]
-ONE_ROW = "ShotConditioning.max_shot=1"
 METHODS = {
     "Pre-trained": ["include 'parts/method/pretrained.gin'"],
     "All shots": [ALL_SHOTS],
     "1-shot": [FIXED, "fixed_shot=1", "Recipe.validate_like_test=False"],
     "40-shot": [FIXED, "fixed_shot=40", "Recipe.validate_like_test=False"],
     "SCONE": [],
-    "SCONE, rate 1": ["Finetuning.film_rate_multiplier=1"],
-    "SCONE, low shots": [LOW_SHOTS],
-    "All shots, low shots": [ALL_SHOTS, LOW_SHOTS],
-    "Rows": ROWS,
-    "Rows, one row": [*ROWS, ONE_ROW],
-    "Rows, rate 1": [*ROWS, "Finetuning.film_rate_multiplier=1"],
-    "Rows, smoothing 0.99": [*ROWS, "ShotConditioning.smoothing=0.99"],
-    "Rows, penalty on all": [*ROWS, "penalised_rows='all'"],
-    "Rows, SGD": [*ROWS, "Finetuning.optimizer='SGD'", "Finetuning.learning_rate=2e-2"],
-    # The most that a row could gain, if all episodes were its own.
-    "Rows, only 1 shot": [*ROWS, ONE_ROW, "train_shots=1"],
-    "Rows, only 40 shots": [*ROWS, ONE_ROW, "train_shots=40"],
 }
 
 
 def file_name(method: str, seed: int) -> str:
-    return f"{method.lower().replace(',', '').replace(' ', '_')}_seed{seed}"
+    return f"{method.lower().replace(' ', '_')}_seed{seed}"
 
 
 def train(records: Path, runs: Path, method: str, seed: int) -> None:
@@ -62,12 +46,11 @@ def train(records: Path, runs: Path, method: str, seed: int) -> None:
     class ByShot(Validation):
         """Also scores fixed shots, on the same episodes for every run. They choose nothing."""
 
-        def __init__(
-            self, learner: Any, reader: Any, replicas: Any, tasks: Any, *rest: Any
-        ) -> None:
-            super().__init__(learner, reader, replicas, tasks, *rest)
-            self.conditioning, config = learner.conditioning, EpisodeConfig(way=5)
-            self.by_shot = make_tasks([tasks[0].store], "valid", config, VALID_EPISODES, 99, SHOTS)
+        def __init__(self, learner: Any, *rest: Any, **named: Any) -> None:
+            super().__init__(learner, *rest, **named)
+            self.conditioning, stores = learner.conditioning, [self._tasks[0].store]
+            config = EpisodeConfig(way=5)
+            self.by_shot = make_tasks(stores, "valid", config, VALID_EPISODES, 99, SHOTS)
 
         def __call__(self, step: int) -> dict[str, float]:
             # The rows are scored as training mixes them.
@@ -80,8 +63,6 @@ def train(records: Path, runs: Path, method: str, seed: int) -> None:
 
     path.parent.mkdir(exist_ok=True)
     start = None if method == "Pre-trained" else runs / file_name("Pre-trained", 0) / "pretrain"
-    if method.startswith("Rows"):
-        start = runs / file_name("All shots", seed) / "finetune"
     with mock.patch.object(finetuning, "Validation", ByShot):
         scone_tf.train_model(
             HERE / "recipe.gin", records, bindings=[*METHODS[method], f"Recipe.method={method!r}"],
