@@ -1,5 +1,6 @@
 """What the commands `train` and `evaluate` do, as functions. Each starts TensorFlow when called."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -86,7 +87,7 @@ def train_model(
     if seed is not None:
         overrides["seed"] = seed
     configured = config.load(names, _listed(bindings), overrides)
-    folder = Path(run_dir or Path("runs") / Path(names[0]).stem).expanduser()
+    folder = files.user_path(run_dir or Path("runs") / Path(names[0]).stem, "--run_dir")
     with replicas.explaining_failures(), runtime.writing_to(folder):
         if dry_run:
             work = run.dry_run(configured, folder, _records(records_root), replicas)
@@ -111,9 +112,11 @@ def evaluate_model(
     learner: "EpisodicLearner | None" = None,
     gin_config: Location | Sequence[Location] = (),
     bindings: str | Sequence[str] = (),
+    image_size: int | None = None,
     preprocessing: Preprocessing | None = None,
     name: str | None = None,
     output: Location | None = None,
+    cache: Location | None = None,
 ) -> list[Row]:
     """Tests a model on episodes, as `scone evaluate` does. Returns a row per source and shot.
 
@@ -122,9 +125,9 @@ def evaluate_model(
     Without `way` and `shots`, the episodes are Meta-Dataset's.
 
     Args:
-        model: A learner, anything that `load_model` takes, or a function of your own. That gets
-            NumPy arrays: the support images, uint8 [support, size, size, 3]; their labels, int32
-            [support]; and the query images. It returns logits [query, way].
+        model: A learner, anything that `load_model` takes, a preset such as 'fast', or a function
+            of your own. That gets NumPy arrays: the support images, uint8 [support, size, size, 3];
+            their labels, int32 [support]; and the query images. It returns logits [query, way].
         records_root: The folder with one folder of records per source. The default is $RECORDS.
         sources: The default is every source that has `split`.
         episodes: How many to test, for each source and shot.
@@ -135,25 +138,30 @@ def evaluate_model(
         head: Test the model's weights under this head: an object, or the name of its class.
         learner: Test them under this learner, which needs no backbone.
         gin_config: Test them under the learner that these gin parts and `bindings` describe.
+        image_size: Test at this size, in place of the model's own.
         preprocessing: For a function, the size of its images and how they are resized.
         name: The method's name in reports.
         output: A JSON file for the results, which `scone report` reads.
+        cache: A folder that keeps the images' features for further tests of the same weights.
     """
     check_choice("split", split, SPLITS)
     check_integer("episodes", episodes)
     check_integer("seed", seed, 0)
+    if image_size is not None:
+        check_integer("image_size", image_size)
     config = EpisodeConfig(
         way=way, queries=queries, min_images_per_class=min_images_per_class,
         max_support=max(500, way or 0),
     )  # fmt: skip
     stores = _open_sources(_records(records_root), _listed(sources or ()), split)
     tasks = task.make_tasks(stores, split, config, episodes, seed, _listed(shots))
-    path = Path(output).expanduser() if output else None
+    path = files.user_path(output, "--output") if output else None
     if path:
         files.check_output_file(path, "--output")
 
     runtime.start_tensorflow()
     from scone_tf.devices.replicas import process_replicas
+    from scone_tf.encoding.cache import opened
     from scone_tf.evaluation import testing
     from scone_tf.learners.episodic import EpisodicLearner
 
@@ -161,18 +169,18 @@ def evaluate_model(
     replicas = process_replicas()
     if isinstance(model, str | os.PathLike | EpisodicLearner):
         if preprocessing:
-            raise BadSetting("A learner has its own `preprocessing`. Leave that argument out.")
+            raise BadSetting("A learner has its own `preprocessing`. Give only `image_size`.")
         with replicas.scope():
-            found = model if isinstance(model, EpisodicLearner) else load_model(model)
-            tested = _changed(found, *changes)
-        if tested is not found:
-            name = name or f"{found.origin.name} as {tested.title}"
-        return testing.score_learner(tested, tasks, precision, replicas, name, path)
+            tested = _changed(_opened(model, keeps_head=not any(changes)), image_size, *changes)
+        return testing.score_learner(tested, tasks, precision, replicas, name, path, opened(cache))
     if not callable(model):
         raise BadSetting(f"`model` is {model!r}. Give a learner, a path or a function.")
     if any(changes):
         raise BadSetting("A function has no head or learner to replace. Leave those arguments out.")
-    return testing.score_function(model, tasks, preprocessing or Preprocessing(), name, path)
+    preprocessing = preprocessing or Preprocessing()
+    if image_size:
+        preprocessing = dataclasses.replace(preprocessing, image_size=image_size)
+    return testing.score_function(model, tasks, preprocessing, name, path)
 
 
 def print_results(rows: list[Row]) -> None:
@@ -183,8 +191,25 @@ def print_results(rows: list[Row]) -> None:
         print(accuracy_table(rows))
 
 
+def _opened(model: "Location | EpisodicLearner", keeps_head: bool) -> "EpisodicLearner":
+    """A preset is the network and the head that `predict` uses, unless it is to get another."""
+    from scone_tf.encoding import presets
+    from scone_tf.evaluation import variants
+    from scone_tf.learners.episodic import EpisodicLearner
+
+    if isinstance(model, EpisodicLearner):
+        model.check_attached()
+        return model
+    if not presets.is_preset(model):
+        return load_model(model)
+    learner, head = presets.open_model(model, head="auto" if keeps_head else "model")
+    learner.origin = dataclasses.replace(learner.origin, name=str(model))
+    return variants.renamed(variants.under_trained_head(learner, head), str(model))
+
+
 def _changed(
     model: "EpisodicLearner",
+    image_size: int | None,
     head: "str | Head | None",
     learner: "EpisodicLearner | None",
     gin_config: list[str],
@@ -192,16 +217,23 @@ def _changed(
 ) -> "EpisodicLearner":
     """The model itself, or the learner that was asked for on a copy of its weights."""
     from scone_tf import config
+    from scone_tf.evaluation import variants
     from scone_tf.learners import transfer
 
-    model.check_attached()
+    tested, name = model, model.origin.name
     if gin_config or bindings:
         if learner:
             raise BadSetting("`learner` and gin both describe the learner. Give only one of them.")
         learner = config.load_learner(model, gin_config, bindings)
     if head:
         learner = transfer.with_head(learner or model, head)
-    return transfer.untrained_on(model, learner) if learner else model
+    if learner:
+        tested = transfer.untrained_on(model, learner)
+        name += f" as {tested.title}"
+    if image_size and image_size != model.preprocessing.image_size:
+        tested = variants.resized(tested, image_size)
+        name += f" at {image_size} px"
+    return model if tested is model else variants.renamed(tested, name)
 
 
 def _listed(value: Any) -> list[Any]:
@@ -211,7 +243,7 @@ def _listed(value: Any) -> list[Any]:
 
 def _records(root: Location | None) -> Path | None:
     root = root or os.environ.get("RECORDS")
-    return Path(root).expanduser() if root else None
+    return files.user_path(root, "--records_root_dir") if root else None
 
 
 def _open_sources(root: Path | None, names: list[str], split: str) -> list[store.ClassStore]:

@@ -15,17 +15,23 @@ from absl import flags
 from scone_tf import api
 from scone_tf.core.errors import InputError
 from scone_tf.data.spec import SPLITS
+from scone_tf.encoding import cache
 from scone_tf.system import cli
 
 _PASSED_ON = (
     "sources", "split", "episodes", "way", "queries", "min_images_per_class", "seed", "precision",
-    "head", "gin_config", "name", "output",
+    "head", "gin_config", "image_size", "name", "output",
 )  # fmt: skip
 
 
 def define_flags(values: flags.FlagValues) -> None:
     own: dict[str, Any] = {"flag_values": values}
-    flags.DEFINE_string("model", None, "A run folder, a model file or public weights.", **own)
+    flags.DEFINE_string(
+        "model",
+        None,
+        "A run folder, a model file, public weights, or a preset such as fast.",
+        **own,
+    )
     cli.define_records_flag(values)
     flags.DEFINE_list(
         "sources", None, "The sources to test on. The default is all that have the split.", **own
@@ -53,6 +59,10 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_multi_string(
         "gin_bindings", [], "Changes a setting of the learner, as in 'Maml.inner_steps=10'.", **own
     )
+    flags.DEFINE_integer("image_size", None, "Replaces the model's image size.", 1, **own)
+    flags.DEFINE_bool(
+        "cache", True, "Keep the features for further tests. --nocache does not.", **own
+    )
     flags.DEFINE_string("name", None, "The method's name in reports.", **own)
     flags.DEFINE_string("output", None, "A JSON file for the results.", **own)
 
@@ -67,6 +77,7 @@ def main(values: flags.FlagValues, arguments: list[str]) -> None:
         values.records_root_dir,
         shots=[int(shot) for shot in values.shots],
         bindings=values.gin_bindings,
+        cache=cache.default_folder() if values.cache else None,
         **{name: getattr(values, name) for name in _PASSED_ON},
     )
     api.print_results(rows)

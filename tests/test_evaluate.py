@@ -8,8 +8,12 @@ import scone_tf
 from scone_tf.core.origin import Origin
 from scone_tf.core.preprocessing import Preprocessing
 from scone_tf.data.spec import SPEC_FILE
+from scone_tf.encoding import presets
+from scone_tf.evaluation.stored import StoredFeatures
+from scone_tf.layers import module
 from scone_tf.storage import model_store
 from tests.miniatures import assert_refused, call_evaluate, make_learner, with_origin
+from tests.storage.pretrained import foreign
 
 
 @pytest.fixture(scope="module")
@@ -95,3 +99,63 @@ def test_what_is_not_a_model(glyph_records, model, tmp_path):
     assert_refused(call_evaluate(glyph_records, tmp_path), "no finished model")
     (tmp_path / "cut").write_bytes(model.read_bytes()[:-4])
     assert_refused(call_evaluate(glyph_records, tmp_path / "cut"), "damaged")
+
+
+FEW = {"way": 5, "shots": 2, "queries": 2, "episodes": 6, "precision": "float32"}
+
+
+def test_another_image_size_is_the_same_weights_under_another_name(glyph_records):
+    training = {"method": "Mine", "valid_accuracy": 99.0, "valid_curve": [[0, 99.0]], "way": 5}
+    learner = with_origin(make_learner(), Origin("run", training=training))
+    twin = make_learner(size=24)
+    module.assign(module.named_weights(twin), model_store.arrays(learner), "the learner")
+    (expected,) = scone_tf.evaluate_model(twin, glyph_records, "glyphs", **FEW)
+    (row,) = scone_tf.evaluate_model(learner, glyph_records, "glyphs", image_size=24, **FEW)
+    assert row["episode_difficulties"] == expected["episode_difficulties"]
+    assert (row["image_size"], row["training"]) == (24, {"method": "run at 24 px", "way": 5})
+    assert learner.origin.training == training and learner.preprocessing.image_size != 24
+
+
+def test_stored_features_serve_only_equal_weights_and_rows(glyph_records, tmp_path, monkeypatch):
+    stored, put = [], StoredFeatures.put
+    monkeypatch.setattr(StoredFeatures, "put", lambda *a: (stored.append(len(a[1])), put(*a)))
+    learner = make_learner()
+    table = learner.backbone.film_tables()[0]
+    table.assign(np.random.default_rng(0).uniform(0.5, 2, table.shape))
+
+    def embedded(**changes):
+        """How many images a test embeds, if its figures are those of a test without the cache."""
+        stored.clear()
+        kept, fresh = (
+            scone_tf.evaluate_model(learner, glyph_records, "glyphs", cache=cache, **FEW | changes)
+            for cache in (tmp_path, None)
+        )
+        assert kept[0]["episode_difficulties"] == pytest.approx(
+            fresh[0]["episode_difficulties"], abs=2e-4
+        )
+        return sum(stored)
+
+    first = embedded()
+    assert embedded(head="WhitenedHead") == 0
+    assert 0 < embedded(episodes=12) < first
+    assert embedded(shots=3, queries=1) == first
+    table.assign(table * 2)
+    assert embedded() == first
+
+
+@pytest.mark.slow
+def test_a_preset_is_tested_as_predict_uses_it(glyph_records, tmp_path, monkeypatch):
+    weights = foreign.write_dinov2(tmp_path / "dino")
+    monkeypatch.setitem(presets.PRESETS, "fast", presets.Preset(str(weights), 28))
+    (row,) = scone_tf.evaluate_model("fast", glyph_records, "glyphs", **FEW)
+    learner, head = presets.open_model("fast")
+
+    def as_predict(support, labels, query):
+        state, features = learner.adapt_encoder(support, labels)[0], learner.embed
+        return head.classify(head.adapt(features(state, support), labels), features(state, query))
+
+    (expected,) = scone_tf.evaluate_model(
+        as_predict, glyph_records, "glyphs", preprocessing=learner.preprocessing, **FEW
+    )
+    assert row["episode_difficulties"] == pytest.approx(expected["episode_difficulties"], abs=1e-3)
+    assert (row["training"]["method"], row["image_size"], row["unknown_data"]) == ("fast", 28, True)

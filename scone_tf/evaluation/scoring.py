@@ -6,7 +6,7 @@ import functools
 import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -22,6 +22,9 @@ from scone_tf.devices.replicas import Replicas
 from scone_tf.evaluation.task import Task
 from scone_tf.learners.episodic import AdaptsTo, EpisodicLearner, overrides
 from scone_tf.system import console
+
+if TYPE_CHECKING:
+    from scone_tf.evaluation.stored import StoredFeatures
 
 _FEATURE_BYTES = 256 << 20
 _Logits = Iterator[tuple[int, np.ndarray]]  # An episode's number, and its logits [query, way].
@@ -144,6 +147,34 @@ class _DeviceScorer:
 
     def sharing_features(self, task: Task, share: range) -> _Run:
         groups = _sharing_groups(self._learner, task, share)
+        embed = self._embedding(task, groups)
+
+        def run(advance: _Advance) -> _Logits:
+            for group, features in zip(groups, embed(advance), strict=True):
+                yield from self._logits(task, group, features)
+
+        return run
+
+    def with_stored_features(self, stored: "StoredFeatures", task: Task, share: range) -> _Run:
+        def run(advance: _Advance) -> _Logits:
+            for group in _sharing_groups(self._learner, task, share):
+                labels = task.plans[group.numbers[0]].support_labels
+                keys = stored.keys(task.store, labels, group.images, self._execution.precision)
+                features, missing = stored.get(keys)
+                if len(missing):
+                    embed = self._embedding(task, [_Group(group.numbers, group.images[missing])])
+                    (features[missing],) = embed(advance)
+                    stored.put([keys[position] for position in missing], features[missing])
+                else:
+                    advance(len(group.numbers))
+                yield from self._logits(task, group, features)
+
+        return run
+
+    def _embedding(
+        self, task: Task, groups: Sequence[_Group]
+    ) -> Callable[[_Advance], Iterator[np.ndarray]]:
+        """A function that yields each group's features, float32 [images, feature_size]."""
         size = self._execution.chunk_size * 4
         loads = [np.split(g.images, range(size, len(g.images), size)) for g in groups]
         queue = list(itertools.chain.from_iterable(loads))
@@ -157,7 +188,7 @@ class _DeviceScorer:
             lambda images, _: images,
         )  # fmt: skip
 
-        def run(advance: _Advance) -> _Logits:
+        def embed(advance: _Advance) -> Iterator[np.ndarray]:
             loaded = iterate(dataset)
             for group, pieces in zip(groups, loads, strict=True):
                 labels = task.plans[group.numbers[0]].support_labels
@@ -166,15 +197,16 @@ class _DeviceScorer:
                 for worth in np.array_split(group.numbers, len(pieces)):
                     embedded.append(self._embed(next(loaded), labels).numpy())
                     advance(len(worth))
-                features = np.concatenate(embedded)
-                for number in group.numbers:
-                    plan = task.plans[number]
-                    own = features[np.searchsorted(group.images, _image_ids(plan))]
-                    support, query = np.split(own, [len(plan.support_labels)])
-                    logits = self._apply_head(support, plan.support_labels, query)
-                    yield number, logits.numpy()
+                yield np.concatenate(embedded)
 
-        return run
+        return embed
+
+    def _logits(self, task: Task, group: _Group, features: np.ndarray) -> _Logits:
+        for number in group.numbers:
+            plan = task.plans[number]
+            own = features[np.searchsorted(group.images, _image_ids(plan))]
+            support, query = np.split(own, [len(plan.support_labels)])
+            yield number, self._apply_head(support, plan.support_labels, query).numpy()
 
 
 class Evaluator:
@@ -182,6 +214,7 @@ class Evaluator:
 
     Args:
         reuse_features: False embeds every episode afresh: slower, and the same but for rounding.
+        stored: Keeps features between tasks and between runs, for weights that no longer change.
     """
 
     def __init__(
@@ -191,8 +224,9 @@ class Evaluator:
         replicas: Replicas,
         reuse_features: bool = True,
         execution: Execution = PLAIN,
+        stored: "StoredFeatures | None" = None,
     ) -> None:
-        self._replicas = replicas
+        self._learner, self._replicas, self._stored = learner, replicas, stored
         self._reuses = reuse_features and learner.adapts_to <= AdaptsTo.SHOTS
         self._scorers = {
             device: _DeviceScorer(learner, execution, reader, device) for device in replicas.devices
@@ -202,9 +236,8 @@ class Evaluator:
 
     def scores(self, task: Task) -> Scores:
         if task not in self._prepared:
-            prepare = _DeviceScorer.sharing_features if self._reuses else _DeviceScorer.afresh
             self._prepared[task] = [
-                prepare(self._scorers[device], task, share)
+                self._prepare(self._scorers[device], task, share)
                 for device, share in self._replicas.shares(task.episodes)
             ]
         scores = np.zeros((task.episodes, 2))
@@ -229,3 +262,11 @@ class Evaluator:
                 "or train with a lower learning rate."
             )
         return scores
+
+    def _prepare(self, scorer: _DeviceScorer, task: Task, share: range) -> _Run:
+        if not self._reuses:
+            return scorer.afresh(task, share)
+        # Where features change from one episode to the next, storing them would gain nothing.
+        if self._stored and len({_encoder_key(self._learner, p.shots) for p in task.plans}) == 1:
+            return scorer.with_stored_features(self._stored, task, share)
+        return scorer.sharing_features(task, share)

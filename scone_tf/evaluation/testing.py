@@ -19,10 +19,12 @@ from scone_tf.data.sampling import EpisodeSampler
 from scone_tf.data.store import ClassStore
 from scone_tf.devices import hardware
 from scone_tf.devices.replicas import Replicas
+from scone_tf.encoding.cache import Cache
 from scone_tf.evaluation.outside import function_scores
 from scone_tf.evaluation.results import Row, write_results
 from scone_tf.evaluation.scoring import Evaluator, Scores
 from scone_tf.evaluation.statistics import mean_and_interval
+from scone_tf.evaluation.stored import StoredFeatures
 from scone_tf.evaluation.task import Task
 from scone_tf.learners.episodic import EpisodicLearner
 from scone_tf.storage import model_store
@@ -159,6 +161,7 @@ def score_learner(
     replicas: Replicas,
     name: str | None,
     output: Path | None,
+    cache: Cache | None = None,
 ) -> list[Row]:
     """Tests a learner on each task."""
     learner.head.check_way(tasks[0].sampler.config.way, f"Pass --way={learner.head.fixed_way}.")
@@ -168,9 +171,9 @@ def score_learner(
     console.log.info("Device: %s. Precision: %s.", hardware.describe(replicas), used)
     log_sampling(task.sampler for task in tasks)
     warn_of_overlap(learner.origin, tasks)
-    evaluator = Evaluator(
-        learner, machine.reader(learner.preprocessing), replicas, execution=execution
-    )
+    reader = machine.reader(learner.preprocessing)
+    stored = StoredFeatures(learner, cache) if cache else None
+    evaluator = Evaluator(learner, reader, replicas, execution=execution, stored=stored)
     named = {"training": learner.origin.training | {"method": name}} if name else {}
     rows = (
         result_row(
