@@ -6,7 +6,8 @@ Usage:
 
 SOURCE is one of
   ilsvrc_2012 omniglot aircraft cu_birds dtd quickdraw fungi vgg_flower traffic_sign mscoco
-  ilsvrc_2012_v2 mini_imagenet mnist cifar10 cifar100 cifar100_small
+  ilsvrc_2012_v2 mnist cifar10 cifar100 cifar100_small omniglot_rotated
+  mini_imagenet tiered_imagenet cifar_fs fc100 cub eurosat crop_disease isic chestx
   folder   your own images: class folders, train/val/test folders of them, a table, or boxes
   tfds     an image classification dataset of TensorFlow Datasets
 

@@ -59,10 +59,9 @@ def _verify(values: flags.FlagValues) -> None:
 
 
 def _plan(options: Options) -> Plan:
-    module = sources.load(options.source)
-    if options.download and hasattr(module, "downloads"):
-        download.provide(options.data_root, module.downloads(options.source))
-    return module.plan(options)
+    if options.download:
+        download.provide(options.data_root, sources.downloads(options.source))
+    return sources.load(options.source).plan(options)
 
 
 def _options(source: str, values: flags.FlagValues) -> Options:
@@ -126,9 +125,9 @@ def _common_folder(tables: Sequence[Path]) -> Path | None:
 
 
 def _check_data_root(source: str, root: Path, downloading: bool) -> None:
-    public = source == "tfds" or hasattr(sources.load(source), "downloads")
+    public = source == "tfds" or bool(sources.downloads(source))
     if root.is_file():
-        step = "Name" if source.startswith("ilsvrc") else "Unpack it, and name"
+        step = "Name" if root.name.startswith("ILSVRC2012_img_train") else "Unpack it, and name"
         raise InputError(f"--data_root is the file {root}. {step} its folder.")
     if not root.is_dir() and not (downloading and public):
         remedy = ", or pass --download to fill it" if public else ""

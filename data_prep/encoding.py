@@ -14,6 +14,13 @@ def jpeg(image: Image.Image) -> bytes:
     return buffer.getvalue()
 
 
+def png(image: Image.Image) -> bytes:
+    """For sources that are not Meta-Dataset's, and whose images are too small to bear JPEG."""
+    buffer = io.BytesIO()
+    image.save(buffer, "PNG")
+    return buffer.getvalue()
+
+
 def as_jpeg(data: bytes) -> bytes:
     """Keeps a sound RGB JPEG as it is, and re-encodes anything else."""
     with intake.opened(data) as image:

@@ -125,8 +125,9 @@ class Slices:
 class Pixels:
     """uint8 [count, height, width] or [count, height, width, 3], enlarged to `side` if given."""
 
-    def __init__(self, pixels: np.ndarray, side: int | None = None) -> None:
+    def __init__(self, pixels: np.ndarray, side: int | None = None, lossless: bool = False) -> None:
         self._pixels, self._side = np.ascontiguousarray(pixels), side
+        self._encode = encoding.png if lossless else encoding.jpeg
 
     def __len__(self) -> int:
         return len(self._pixels)
@@ -136,7 +137,7 @@ class Pixels:
             image = Image.fromarray(pixels).convert("RGB")
             if self._side:
                 image = image.resize((self._side, self._side), Image.Resampling.LANCZOS)
-            yield Picture(str(position), encoding.jpeg(image))
+            yield Picture(str(position), self._encode(image))
 
     def fingerprint(self) -> str:
         return hashlib.sha256(self._pixels.tobytes()).hexdigest()

@@ -59,7 +59,7 @@ def listed(
     with files.fields_of(path):
         splits = [[spellings.get(name, name) for name in content[split]] for split in SPLITS]
     if not binding:
-        splits = _only(splits, names)
+        splits = only(splits, names)
     given, found = Counter(name for split in splits for name in split), Counter(names)
     if given == found:
         log.info("Using the splits in %s.", path)
@@ -72,7 +72,8 @@ def listed(
     return None
 
 
-def _only(splits: Sequence[Sequence[str]], names: Sequence[str]) -> list[list[str]]:
+def only(splits: Sequence[Sequence[str]], names: Sequence[str]) -> list[list[str]]:
+    """The splits without the classes that `names` lacks."""
     present = set(names)
     return [[name for name in split if name in present] for split in splits]
 
@@ -93,7 +94,7 @@ def of_benchmark(
     """
     counts = official.COUNTS[options.source].classes
     every = complete if set(names) <= set(complete) else names
-    drawn = _only(draw(every, apportion(len(every), counts, least=1)), names)
+    drawn = only(draw(every, apportion(len(every), counts, least=1)), names)
     given = listed(options, options.source, names)
     if given and given != drawn and len(every) == sum(counts):
         log.warning("Those are not the benchmark's splits, so results will not be comparable.")

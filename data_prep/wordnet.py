@@ -66,14 +66,18 @@ class WordNet:
 
     def split(self) -> dict[str, Graph]:
         """The benchmark's division: carnivores are valid, devices test, and the rest train."""
-        valid = self._classes & _reachable([CARNIVORE], self._children)
-        test = self._classes & _reachable([DEVICE], self._children) - valid
+        valid = self.below(CARNIVORE)
+        test = self.below(DEVICE) - valid
         graphs = {"train": self._graph(_pruned(self._whole, self._classes - valid - test))}
         for split, leaves, root in (("valid", valid, CARNIVORE), ("test", test, DEVICE)):
             # A partial copy of ImageNet can lose the root in the first pruning.
             children = self._whole if root in self._whole else self._children
             graphs[split] = self._graph(_pruned(children, leaves, root))
         return graphs
+
+    def below(self, node: str) -> set[str]:
+        """The classes under a node."""
+        return self._classes & _reachable([node], self._children)
 
     def unsplit(self) -> dict[str, Graph]:
         return {"train": self._graph(self._whole), "valid": Graph({}, {}), "test": Graph({}, {})}

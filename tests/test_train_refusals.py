@@ -65,7 +65,7 @@ def test_missing_records(tmp_path):
 def test_the_advice_knows_every_published_source():
     published = set(sources.NAMES) - {"folder", "tfds"}
     assert {*first_steps.DOWNLOADABLE, *first_steps.BY_HAND} == published
-    assert all(hasattr(sources.load(name), "downloads") for name in first_steps.DOWNLOADABLE)
+    assert all(sources.downloads(name) for name in first_steps.DOWNLOADABLE)
 
 
 def test_unusable_run_folders(glyph_records, tmp_path):

@@ -5,6 +5,8 @@ from types import ModuleType
 
 from scone_tf.core.errors import InputError, suggestion
 
+from ..download import Download
+
 _MODULES = {
     "ilsvrc_2012": "imagenet",
     "omniglot": "omniglot",
@@ -23,10 +25,24 @@ _MODULES = {
     "cifar10": "cifar",
     "cifar100": "cifar",
     "cifar100_small": "cifar",
+    "cifar_fs": "cifar",
+    "fc100": "cifar",
+    "cub": "cu_birds",
+    "tiered_imagenet": "tiered_imagenet",
+    "eurosat": "cross_domain",
+    "crop_disease": "cross_domain",
+    "isic": "cross_domain",
+    "chestx": "cross_domain",
     "folder": "folder",
     "tfds": "tfds",
 }
 NAMES = tuple(_MODULES)
+
+
+def downloads(name: str) -> list[Download]:
+    """What --download fetches into a source's --data_root."""
+    module = load(name)
+    return module.downloads(name) if hasattr(module, "downloads") else []
 
 
 def load(name: str) -> ModuleType:

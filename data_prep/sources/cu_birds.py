@@ -1,4 +1,10 @@
-"""CUB-200-2011: whole photos, without the crop to the bird."""
+"""CUB-200-2011: whole photos, without the crop to the bird.
+
+`cu_birds` has Meta-Dataset's split, and `cub` the 100/50/50 split of Chen et al. (2019).
+"""
+
+from scone_tf.core.errors import InputError
+from scone_tf.system import console
 
 from .. import layout, splits
 from ..download import Download
@@ -20,4 +26,12 @@ def plan(options: Options) -> Plan:
     names = layout.subfolders(root / "images")
     images = {name: Files(root, layout.file_names(root, f"images/{name}")) for name in names}
     complete = splits.numbered(names, 1, _CLASSES)
+    if options.source == "cub":
+        if unknown := sorted(set(names).difference(complete)):
+            raise InputError(
+                f"{root / 'images'} has {console.some(unknown)}, but CUB's split goes by the "
+                "classes' numbers, as in 001.Black_footed_Albatross. Restore the folders' names."
+            )
+        every = (complete[0::2], complete[1::4], complete[3::4])
+        return Plan(assign(images, splits.only(every, names)))
     return Plan(assign(images, splits.of_benchmark(options, names, complete)))

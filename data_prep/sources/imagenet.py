@@ -22,20 +22,33 @@ _WORDNET_ADDRESS = "https://www.image-net.org/data/"
 _ARCHIVE = "ILSVRC2012_img_train"
 _CLASS = re.compile(r"(n\d{8})(\.tar)?")
 
-Wanted = Callable[[str], bool]
+# Maps a class and its images' sorted names to those that are wanted.
+Choice = Callable[[str, list[str]], list[str]]
 
 
 def plan(options: Options) -> Plan:
     duplicates = upstream.imagenet_duplicates(options)
-    is_a, words = (_wordnet_file(options, name) for name in ("wordnet.is_a.txt", "words.txt"))
+    is_a, words = wordnet_files(options)
+    images = classes(options, lambda _, names: [n for n in names if _base(n) not in duplicates])
+    wordnet = WordNet(is_a, words, images)
+    graphs = wordnet.unsplit() if options.source == "ilsvrc_2012_v2" else wordnet.split()
+    return Plan(assign(images, [graphs[split].leaves() for split in SPLITS]), graphs=graphs)
 
-    def wanted(name: str) -> bool:
-        base = name.rpartition("/")[2]
-        return base not in duplicates and not listing.is_litter(base)
 
+def wordnet_files(options: Options) -> list[Path]:
+    return [
+        options.data_root / name
+        if (options.data_root / name).is_file()
+        else upstream.find(options, name, None, _WORDNET_ADDRESS)
+        for name in ("wordnet.is_a.txt", "words.txt")
+    ]
+
+
+def classes(options: Options, choose: Choice) -> dict[str, Images]:
+    """The chosen images of each class in --data_root."""
     images = {}
     with console.progress("Listing", None, "class", leave=False, delay=2) as bar:
-        for name, of_class in _classes(options.data_root, wanted):
+        for name, of_class in _classes(options.data_root, choose):
             images[name] = of_class
             bar.update()
     if not images:
@@ -43,38 +56,34 @@ def plan(options: Options) -> Plan:
             f"{options.data_root} has no ImageNet classes. Set --data_root to the folder with "
             f"{_ARCHIVE}.tar, or with one folder or archive per class, such as n01440764."
         )
-    wordnet = WordNet(is_a, words, images)
-    graphs = wordnet.unsplit() if options.source == "ilsvrc_2012_v2" else wordnet.split()
-    return Plan(assign(images, [graphs[split].leaves() for split in SPLITS]), graphs=graphs)
+    return images
 
 
-def _wordnet_file(options: Options, name: str) -> Path:
-    if (options.data_root / name).is_file():
-        return options.data_root / name
-    return upstream.find(options, name, None, _WORDNET_ADDRESS)
+def _base(name: str) -> str:
+    return name.rpartition("/")[2]
 
 
-def _classes(root: Path, wanted: Wanted) -> Iterator[tuple[str, Images]]:
+def _classes(root: Path, choose: Choice) -> Iterator[tuple[str, Images]]:
     for folder in (root, root / _ARCHIVE, root / "train"):
         matches = (_CLASS.fullmatch(path.name) for path in folder.glob("n*"))
         if names := sorted({match[1] for match in matches if match}):
-            return ((name, _class(folder, name, wanted)) for name in names)
-    return _in_large_archive(root / f"{_ARCHIVE}.tar", wanted)
+            return ((name, _class(folder, name, choose)) for name in names)
+    return _in_large_archive(root / f"{_ARCHIVE}.tar", choose)
 
 
-def _class(folder: Path, name: str, wanted: Wanted) -> Images:
+def _class(folder: Path, name: str, choose: Choice) -> Images:
     if (folder / name).is_dir():
-        return Files(folder, filter(wanted, layout.file_names(folder, name)))
+        return Files(folder, choose(name, layout.file_names(folder, name)))
     with open(folder / f"{name}.tar", "rb") as file:
-        return _slices(folder / f"{name}.tar", file, 0, wanted)
+        return _slices(folder / f"{name}.tar", file, 0, name, choose)
 
 
-def _in_large_archive(path: Path, wanted: Wanted) -> Iterator[tuple[str, Images]]:
+def _in_large_archive(path: Path, choose: Choice) -> Iterator[tuple[str, Images]]:
     if path.is_file():
         with open(path, "rb") as file:
             for member in _members(path, file, 0):
                 if match := _CLASS.fullmatch(PurePosixPath(member.name).name):
-                    yield match[1], _slices(path, file, member.offset_data, wanted)
+                    yield match[1], _slices(path, file, member.offset_data, match[1], choose)
 
 
 def _members(path: Path, file: IO[bytes], start: int) -> Collection[tarfile.TarInfo]:
@@ -87,11 +96,11 @@ def _members(path: Path, file: IO[bytes], start: int) -> Collection[tarfile.TarI
         raise InputError(f"{path} is damaged ({error}). Download it again.") from None
 
 
-def _slices(path: Path, file: IO[bytes], start: int, wanted: Wanted) -> Slices:
-    members = sorted(
-        (member.name, member.offset_data, member.offset_data + member.size)
+def _slices(path: Path, file: IO[bytes], start: int, name: str, choose: Choice) -> Slices:
+    spans = {
+        member.name: (0, member.offset_data, member.offset_data + member.size)
         for member in _members(path, file, start)
-        if wanted(member.name)
-    )
-    spans = np.array([(0, first, stop) for _, first, stop in members], np.int64).reshape(-1, 3)
-    return Slices([path], spans)
+        if not listing.is_litter(_base(member.name))
+    }
+    chosen = [spans[image] for image in choose(name, sorted(spans))]
+    return Slices([path], np.array(chosen, np.int64).reshape(-1, 3))

@@ -42,6 +42,14 @@ COUNTS = {
     "mnist": Counts((0, 0, 10), (0, 0, 10_000)),
     "cifar10": Counts((0, 0, 10), (0, 0, 10_000)),
     "cifar100": Counts((0, 0, 100), (0, 0, 10_000)),
+    "cifar_fs": Counts((64, 16, 20), (38_400, 9_600, 12_000)),
+    "fc100": Counts((60, 20, 20), (36_000, 12_000, 12_000)),
+    "cub": Counts((100, 50, 50), (5_885, 2_950, 2_953)),
+    "tiered_imagenet": Counts((351, 97, 160), (448_695, 124_261, 206_209)),
+    "eurosat": Counts((0, 0, 10), (0, 0, 27_000)),
+    "crop_disease": Counts((0, 0, 38), (0, 0, 43_456)),
+    "isic": Counts((0, 0, 7), (0, 0, 10_015)),
+    "chestx": Counts((0, 0, 7), (0, 0, 25_848)),
 }
 _HIERARCHIES = {"ilsvrc_2012": "895ada103a97f6e9", "ilsvrc_2012_v2": "634b5fa46d31b29e"}
 # All classes of these sources are of one size, so their counts would fit any other split too.

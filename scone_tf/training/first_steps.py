@@ -6,14 +6,19 @@ from collections.abc import Iterable
 # `data_prep --download` fetches these whole. A test compares both tables with the converters.
 DOWNLOADABLE = (
     "omniglot", "omniglot_rotated", "aircraft", "cu_birds", "dtd", "quickdraw", "vgg_flower",
-    "traffic_sign", "mscoco", "mnist", "cifar10", "cifar100",
+    "traffic_sign", "mscoco", "mnist", "cifar10", "cifar100", "cifar100_small", "cifar_fs", "fc100",
+    "cub", "eurosat",
 )  # fmt: skip
 _IMAGENET = "ILSVRC2012_img_train.tar from image-net.org, which asks for an account"
 BY_HAND = {
     "ilsvrc_2012": _IMAGENET,
     "ilsvrc_2012_v2": _IMAGENET,
     "fungi": "your own copy of FGVCx Fungi 2018, since its host refuses downloads",
-    "mini_imagenet": "the three files mini-imagenet-cache-*.pkl",
+    "mini_imagenet": _IMAGENET,
+    "tiered_imagenet": _IMAGENET,
+    "crop_disease": "the unpacked Kaggle dataset saroz014/plant-disease",
+    "isic": "the unpacked training images and labels of ISIC 2018's task 3",
+    "chestx": "the unpacked Kaggle dataset nih-chest-xrays/data",
 }
 _CONVERT = "python -m scone_tf.data_prep"
 QUICK_STARTS = """\

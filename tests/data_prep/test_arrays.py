@@ -11,8 +11,9 @@ import pytest
 from PIL import Image
 
 from data_prep import pickles
+from data_prep.sources import cifar
 from scone_tf.core.errors import InputError
-from tests.data.helpers import encoded, photo
+from tests.data.helpers import decoded, encoded, photo
 from tests.data_prep.helpers import Converted, attempt, write_files
 from tests.miniatures import assert_refused
 
@@ -125,7 +126,35 @@ def test_small_cifar_keeps_the_first_training_images_at_their_size(tmp_path, mon
     contents = CIFAR["cifar-100-binary"]
     write_files(tmp_path, contents | {"train.bin": contents["test.bin"], "test.bin": b""})
     made = Converted("cifar100_small", tmp_path, tmp_path / "records")
-    assert made.images["truck"] == [encoded(PICTURES[0], "JPEG")]
+    np.testing.assert_array_equal([decoded(x) for x in made.images["truck"]], PICTURES[:1])
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [("cifar_fs", [["bear"], ["otter"], ["rose"]]), ("fc100", [["rose"], ["bear"], ["otter"]])],
+)
+@pytest.mark.parametrize("version", ["binary", "python"])
+def test_cifars_few_shot_splits_pool_both_files(tmp_path, source, expected, version):
+    fine, coarse = ["otter", "rose", "bear"], ["large_carnivores", "flowers", "aquatic_mammals"]
+    labels = {"train": ([2, 1, 0], [0, 1, 2]), "test": ([0, 2, 1], [2, 0, 1])}
+    contents = {f"{part}.bin": binary_rows(*pair) for part, pair in labels.items()}
+    contents["fine_label_names.txt"] = "\n".join(fine)
+    contents["coarse_label_names.txt"] = "\n".join(coarse)
+    if version == "python":
+        contents = {
+            part: pickle.dumps({"data": PLANES, "coarse_labels": c, "fine_labels": f})
+            for part, (c, f) in labels.items()
+        }
+        contents["meta"] = pickle.dumps({"fine_label_names": fine, "coarse_label_names": coarse})
+    made = Converted(source, write_files(tmp_path, contents), tmp_path / "records")
+    assert [made.names(split) for split in ("train", "valid", "test")] == expected
+    np.testing.assert_array_equal([decoded(x) for x in made.images["otter"]], PICTURES[:2])
+
+
+def test_cifar_fs_names_real_classes_in_the_published_numbers(real_data):
+    names = {path.name: path.name for path in real_data("cifar100").iterdir() if path.is_dir()}
+    divided = cifar._divided(names, cifar._CIFAR_FS_VALID, cifar._CIFAR_FS_TEST)
+    assert list(map(len, divided)) == [64, 16, 20]
 
 
 @pytest.mark.parametrize(

@@ -187,7 +187,6 @@ def test_addresses_with_checksums_are_tfdss_own():
     lists = [*package.glob("url_checksums/*.txt"), *package.glob("datasets/*/checksums.tsv")]
     rows = (line.split("\t") for path in lists for line in path.read_text().splitlines())
     published = {(row[0], row[2]) for row in rows if len(row) > 2}
-    public = [name for name in sources.NAMES if hasattr(sources.load(name), "downloads")]
-    downloads = [item for name in public for item in sources.load(name).downloads(name)]
+    downloads = [item for name in sources.NAMES for item in sources.downloads(name)]
     checked = {(item.url, item.sha256) for item in downloads if item.sha256}
-    assert len(checked) == 345 + 12 and checked <= published
+    assert len(checked) == 345 + 13 and checked <= published

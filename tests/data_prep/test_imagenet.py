@@ -1,3 +1,4 @@
+import collections
 import dataclasses
 import hashlib
 import shutil
@@ -5,7 +6,7 @@ import shutil
 import pytest
 from PIL import Image
 
-from data_prep import upstream
+from data_prep import sources, upstream
 from data_prep.plan import Options
 from scone_tf.data import official
 from scone_tf.data.hierarchy import Graph
@@ -114,3 +115,47 @@ def test_the_real_wordnet_gives_upstreams_spec(real_data, tmp_path, source):
     flat = dict.fromkeys(spec.graphs["train"].leaves(), ())
     flattened = dataclasses.replace(spec, graphs=spec.graphs | {"train": Graph(flat, {})})
     assert "another class hierarchy" in official.difference(source, flattened)
+
+
+def test_tiered_imagenet_has_the_published_classes_and_images(real_data, tmp_path):
+    root = shutil.copytree(real_data("annotations") / "imagenet", tmp_path / "imagenet")
+    whole = read_spec(real_data("meta_dataset") / "ilsvrc_2012_v2_dataset_spec.json")
+    sizes = collections.Counter(dict(zip(whole.class_names, whole.images_per_class, strict=True)))
+    options = Options("tiered_imagenet", root, root, "", real_data("meta_dataset"))
+    sizes.update(name.partition("_")[0] for name in upstream.imagenet_duplicates(options))
+    for name in whole.class_names:
+        (root / name).mkdir()
+    plan = sources.load("tiered_imagenet").plan(options)
+    spec = plan.spec("tiered_imagenet", [sizes[name] for name, _ in plan.classes])
+    assert official.Counts.of(spec) == ((351, 97, 160), (448_695, 124_261, 206_209))
+    assert official.difference("tiered_imagenet", spec) is None
+
+
+def test_tiered_imagenet_leaves_out_a_class_of_two_categories(root):
+    bird, dog, insect = "n01524359", "n02098550", "n02159955"
+    edges = {bird: [FIG, CAT], dog: [DOG], insect: [FAN, CAT], ENTITY: [SAW, FISH]}
+    write_files(root, layout("one archive"))
+    lines = [f"{parent} {child}" for parent in edges for child in edges[parent]]
+    words = [f"{node}\tword" for node in [*edges, *IMAGES]]
+    write_files(root, {"wordnet.is_a.txt": "\n".join(lines), "words.txt": "\n".join(words)})
+    made = Converted("tiered_imagenet", root, root / "records")
+    assert (made.spec.class_names, made.spec.classes_per_split) == ((FIG, DOG, FAN), (1, 1, 1))
+    assert made.images[DOG] == [jpeg(1)]
+
+
+def mini_lists(root, *places):
+    chosen = {"train": (FISH, places), "val": (DOG, [1]), "test": (CAT, [1])}
+    for split, (name, own) in chosen.items():
+        rows = "".join(f"{name}{place:08}.jpg,{name}\n" for place in own)
+        write_files(root, {f"{split}.csv": f"filename,label\n{rows}"})
+    return f"--splits_root={root}"
+
+
+@pytest.mark.parametrize("kind", ["folders", "one archive"])
+def test_mini_imagenet_takes_images_by_their_place_in_numeric_order(root, kind):
+    write_files(root, layout(kind))
+    made = Converted("mini_imagenet", root, root / "records", mini_lists(root, 1, 2))
+    assert (made.spec.class_names, made.spec.classes_per_split) == ((FISH, DOG, CAT), (1, 1, 1))
+    assert made.images[FISH] == [jpeg(2), jpeg(3)]  # By their names, f_10 would be the first.
+    assert_refused(attempt("mini_imagenet", root, root / "b", mini_lists(root, 5)), "has 4 images")
+    assert_refused(attempt("mini_imagenet", root, root / "c", mini_lists(root, 0)), "train.csv")

@@ -280,6 +280,17 @@ def test_a_partial_copy_keeps_each_class_in_its_official_split(
     assert "Ignoring it" not in made.err and "not the benchmark's splits" not in made.err
 
 
+def test_cub_has_every_other_class_for_training(tmp_path):
+    names = ["001.a", "002.b", "003.c", "004.d", "010.e", "200.f"]
+    write_files(tmp_path, {f"images/{name}/1.jpg": jpeg() for name in names})
+    made = Converted("cub", tmp_path, tmp_path / "records")
+    assert [[name[-1] for name in made.names(split)] for split in SPLITS] == [
+        *map(list, ("ac", "be", "df"))
+    ]
+    write_files(tmp_path, {"images/wren/1.jpg": jpeg()})
+    assert_refused(attempt("cub", tmp_path, tmp_path / "records"), "wren", "numbers")
+
+
 def test_another_split_of_the_same_sizes_is_not_official(real_data):
     spec = official_spec(real_data, "dtd")
     other = dataclasses.replace(spec, class_names=spec.class_names[::-1])
