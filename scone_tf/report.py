@@ -25,7 +25,13 @@ def define_flags(values: flags.FlagValues) -> None:
         "The method that the others are compared with. The default is the study's, or the first.",
         **own,
     )
-    flags.DEFINE_enum("published", None, PUBLISHED, "Adds the SCONE paper's own table.", **own)
+    flags.DEFINE_enum(
+        "published",
+        None,
+        PUBLISHED,
+        "Adds a table of the SCONE paper, or Meta-Dataset's leaderboard.",
+        **own,
+    )
     flags.DEFINE_bool(
         "paired",
         True,

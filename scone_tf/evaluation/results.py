@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 from scone_tf.system import files
 
 FORMAT = 1
-PUBLISHED = ("table1", "table2", "table3")  # The tables that a report can set beside ours.
+# The tables that a report can set beside ours.
+PUBLISHED = ("table1", "table2", "table3", "leaderboard_imagenet", "leaderboard_all")
 Row: TypeAlias = dict[str, Any]
 _REQUIRED = ("source", "split", "way", "shot", "episodes", "accuracy", "ci95", "episode_accuracies")
 

@@ -103,8 +103,12 @@ class Comparison:
         return console.printable(", ".join(words))
 
     def marks(self) -> dict[str, str]:
-        """The marks of the caveats, by each method's name and each test's title."""
-        of_tests = {self.title(test): self.caveats.of_source(test.source) for test in self.tests}
+        """The marks of the caveats, by the name of each method, source and test."""
+        of_tests = {
+            label: self.caveats.of_source(test.source)
+            for test in self.tests
+            for label in (test.source, self.title(test))
+        }
         return of_tests | {method: self.caveats.of_method(method) for method in self.methods}
 
     def _check_episodes(self, test: Test) -> None:

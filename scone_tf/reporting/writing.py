@@ -14,6 +14,7 @@ from scone_tf.reporting import (
     folder,
     inputs,
     latex,
+    leaderboard,
     markup,
     page,
     plotting,
@@ -42,7 +43,9 @@ def _items(
     comparison: Comparison, options: Options, stores: Mapping[str, ClassStore]
 ) -> Iterator[Item]:
     yield from accuracy_tables.accuracies(comparison)
-    if options.published:
+    if options.published in leaderboard.BOARDS:
+        yield leaderboard.table(options.published, comparison)
+    elif options.published:
         yield published.table(options.published)
     yield from accuracy_tables.differences(comparison)
     yield from accuracy_tables.seeds(comparison)

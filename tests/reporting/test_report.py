@@ -120,6 +120,29 @@ def test_published_tables_give_the_papers_averages(name, averages, ranks):
     assert [cell.value for cell in found.rows[-1][1:]] == pytest.approx(ranks)
 
 
+@pytest.mark.parametrize(
+    ("board", "averages"),
+    [
+        ("leaderboard_imagenet", {"TSA, ResNet-18": 70.7, "DIPA": 80.5}),
+        ("leaderboard_all", {"URL": 75.7, "TSA": 78.1, "DIPA": 81.7}),
+    ],
+)
+def test_the_leaderboard_takes_only_its_own_episodes_and_names_departures(
+    tmp_path, board, averages
+):
+    fixed = [row("Ours", noisy(60, 0), "omniglot")]
+    assert_refused(call_report(tmp_path, fixed, f"--published={board}"), "Meta-Dataset's episodes")
+    rows = [*fixed, row("Ours", noisy(50, 0), "dtd", shot=None, unofficial="It is partial.")]
+    assert call_report(tmp_path, rows, f"--published={board}").status == 0
+    ours, *theirs = table(tmp_path, "leaderboard")
+    assert float(ours["dtd"]) == pytest.approx(noisy(50, 0).mean(), abs=1e-3)
+    assert ours["omniglot"] == ours["Average"] == ""
+    found = {line["Method"]: float(line["Average"]) for line in theirs}
+    assert {m: round(found[f"{m} (published)"], 1) for m in averages} == averages
+    tex = (tmp_path / "out/tables/leaderboard.tex").read_text()
+    assert "trained on birds; tested on 200 episodes" in tex and r"dtd\dag{}" in tex
+
+
 class Page(html.parser.HTMLParser):
     def __init__(self, text):
         super().__init__()
