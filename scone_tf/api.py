@@ -52,6 +52,7 @@ def train_model(
     seed: int | None = None,
     profile_steps: int = 0,
     dry_run: bool = False,
+    callback: Callable[[str, int, dict[str, float]], None] | None = None,
 ) -> list[Row]:
     """Runs or resumes a recipe, as `scone train` does, and returns the rows of its test.
 
@@ -68,10 +69,14 @@ def train_model(
         profile_steps: How many steps of each stage to profile for TensorBoard.
         dry_run: Only check the run and time a few steps. Then a row is a line of its plan, with a
             `title` and its `steps`, `images` and `seconds`.
+        callback: Gets the stage ('pretrain' or 'finetune'), its step, and the scalars under their
+            TensorBoard tags, whenever TensorBoard does. An exception that it raises ends the run.
     """
     names = [os.fspath(name) for name in _listed(gin_config)]
     if not names:
         raise InputError("`gin_config` is empty. Give a recipe, such as 'gin/demo.gin'.")
+    if callback is not None and not callable(callback):
+        raise BadSetting(f"`callback` is {callback!r}. Give a function of (stage, step, scalars).")
     runtime.start_tensorflow()
     from scone_tf import config
     from scone_tf.devices.replicas import process_replicas
@@ -92,7 +97,9 @@ def train_model(
         if dry_run:
             work = run.dry_run(configured, folder, _records(records_root), replicas)
             return [line.as_row() for line in work]
-        return run.run(configured, folder, _records(records_root), replicas, profile_steps)
+        return run.run(
+            configured, folder, _records(records_root), replicas, profile_steps, callback
+        )
 
 
 def evaluate_model(

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
-from scone_tf import config, data, train
+from scone_tf import api, config, data, train
 from scone_tf.data import records
 from scone_tf.data.store import ClassStore
 from scone_tf.devices.replicas import Replicas
@@ -67,6 +67,27 @@ def test_tensorboard_shows_the_run(tiny_run):
         "configuration",
     }  # fmt: skip
     assert [event.step for event in events.Tensors("valid/runes")] == [0, 10, 20]
+
+
+def test_a_callback_follows_a_run_and_can_end_it(glyph_records, tiny_run, tmp_path):
+    class Pruned(Exception):
+        pass
+
+    seen = []
+
+    def follow(stage, step, scalars):
+        seen.append((stage, step, scalars))
+        if stage == "finetune" and step and "valid_mean/accuracy" in scalars:
+            raise Pruned
+
+    with pytest.raises(Pruned):
+        api.train_model(
+            CHECKOUT / "tests/tiny.gin", glyph_records, run_dir=tmp_path, callback=follow
+        )
+    assert any(stage == "pretrain" and "train/loss" in scalars for stage, _, scalars in seen)
+    _, step, scalars = seen[-1]
+    curve = dict(results(tiny_run[0])[-1]["training"]["valid_curve"])
+    assert scalars["valid_mean/accuracy"] == pytest.approx(curve[step], abs=1e-3)
 
 
 def test_a_finished_run_only_prints_its_results(tiny_run, copied_run, tmp_path):
