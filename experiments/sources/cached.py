@@ -1,8 +1,8 @@
-"""Runs this folder's three studies in half an hour of one core, by caching the frozen layers.
+"""Runs this folder's three studies in minutes, by caching the frozen layers.
 
 python experiments/sources/cached.py RECORDS WORK   # Writes to results/. Run it again to resume.
 
-It departs from the study files in five ways. Only the five norms of the ResNet's last stage train.
+It departs from the study files in five ways. Only the two norms of the ResNet's last block train.
 A run has 1,000 steps, and its last is tested. Omniglot keeps 10 characters of each alphabet, and
 CIFAR-100 100 images of each class. One search, with a seed of its own, chooses the rates of all
 three studies. Runs on two sources are also tested on episodes of variable shots.
@@ -46,6 +46,7 @@ RESULTS = Path(__file__).parent / "results"
 STUDIES = ("same_shots", "own_shots", "one_source")
 SOURCES = ("omniglot", "cifar100_small")
 SIZE, STEPS, SEARCH_SEED = 64, 1000, 3
+RATES = (1e-2, 3e-2, 0.1)
 CHARACTERS, IMAGES_PER_CLASS = 10, 100
 VARIABLE = EpisodeConfig(way=5, queries=5, max_support=100)
 VARIABLE_EPISODES = 200  # Each needs its own pass through the network.
@@ -61,21 +62,19 @@ def subset(spec: DatasetSpec) -> DatasetSpec:
 
 
 def cached(store: ClassStore, backbone: Any, path: Path) -> np.ndarray:
-    """float16 [images, 2, 2, 2, 512]: the two convolutions of the last stage's input."""
+    """float16 [images, 2, 2, 2, 512]: the last block's input, and its first convolution."""
     if path.exists():
         return np.load(path)
-    wanted, block = Preprocessing(SIZE, interpolation="bicubic"), backbone.blocks[-2]
+    wanted, block = Preprocessing(SIZE, interpolation="bicubic"), backbone.blocks[-1]
     state = EncoderState(backbone.modulations(tf.ones([1])), backbone.running_moments(), {})
 
     @tf.function(autograph=False, input_signature=[tf.TensorSpec([None], tf.string)])
     def lower(encoded: Tensor) -> Tensor:
         x = tf.map_fn(lambda data: resizing.decode_and_resize(data, wanted), encoded, tf.float32)
         x = (x / 255 - wanted.mean) / wanted.std
-        for segment in backbone.segments()[:-3]:
+        for segment in backbone.segments()[:-2]:
             x = segment(x, context=Context(state))
-        skipped = tf.nn.conv2d(x, block.shortcut.kernel, 2, "VALID")
-        padding = [[0, 0], [1, 1], [1, 1], [0, 0]]
-        return tf.stack([skipped, tf.nn.conv2d(x, block.units[0].kernel, 2, padding)], 1)
+        return tf.stack([x, tf.nn.conv2d(x, block.units[0].kernel, 1, "SAME")], 1)
 
     counts = enumerate(store.spec.images_per_class)
     by_class = ([store.image(c, i) for i in range(count)] for c, count in counts if count)
@@ -90,15 +89,15 @@ def as_matrix(unit: Any) -> Tensor:
     return tf.reshape(tf.nn.conv2d(basis, unit.kernel, 1, "SAME"), [2048, 2048])
 
 
-class LastStage(Backbone):
+class LastBlock(Backbone):
     """Reads an image of one pixel as the number of a cached row."""
 
     takes_pixels = True
 
-    def __init__(self, names: list[str], table: Any, matrices: Any) -> None:
+    def __init__(self, names: list[str], table: Any, matrix: Any) -> None:
         super().__init__()
         self.norms = [BatchNorm(name, 512) for name in names]
-        self._table, self._matrices = table, matrices
+        self._table, self._matrix = table, matrix
 
     def create_weights(self, rows: int, rng: np.random.Generator) -> None:
         for norm in self.norms:
@@ -108,16 +107,11 @@ class LastStage(Backbone):
         return 512
 
     def call(self, images: Tensor, *, context: Context) -> Tensor:
-        def unit(number: int, x: Tensor) -> Tensor:
-            x = tf.matmul(tf.reshape(x, [-1, 2048]), self._matrices[number])
-            return self.norms[2 + number](tf.reshape(x, [-1, 2, 2, 512]), context=context)
-
         rows = tf.reduce_sum(tf.cast(images[:, 0, 0], tf.int32) * [1, 256, 256**2], 1)
         skipped, x = tf.unstack(tf.cast(tf.gather(self._table, rows), tf.float32), axis=1)
-        x = tf.nn.relu(self.norms[1](x, context=context))
-        x = tf.nn.relu(unit(0, x) + self.norms[0](skipped, context=context))
-        x = tf.nn.relu(unit(2, tf.nn.relu(unit(1, x))) + x)
-        return tf.reduce_mean(x, (1, 2))
+        x = tf.nn.relu(self.norms[0](x, context=context))
+        x = tf.reshape(tf.matmul(tf.reshape(x, [-1, 2048]), self._matrix), [-1, 2, 2, 512])
+        return tf.reduce_mean(tf.nn.relu(self.norms[1](x, context=context) + skipped), (1, 2))
 
 
 def as_images(rows: np.ndarray) -> np.ndarray:
@@ -136,12 +130,11 @@ class Bench:
             counts = [sum(map(len, tables)), *store.spec.images_per_class]
             self._first_rows[name] = np.cumsum(counts)
             tables.append(cached(store, self.public.backbone, work / f"{name}.npy"))
-        first, last = self.public.backbone.blocks[-2:]
-        units = [first.shortcut, *first.units, *last.units]
+        units = self.public.backbone.blocks[-1].units
         self._names = [unit.norm.name for unit in units]
         # Variables, since a trace would copy constants.
         self._table = tf.Variable(np.concatenate(tables), trainable=False)
-        self._matrices = [tf.Variable(as_matrix(unit), trainable=False) for unit in units[2:]]
+        self._matrix = tf.Variable(as_matrix(units[1]), trainable=False)
 
     def rows(self, source: str, plan: EpisodePlan) -> np.ndarray:
         return self._first_rows[source][plan.image_classes] + plan.image_records
@@ -152,7 +145,7 @@ class Bench:
 
     def trained(self, recipe: Any, steps: int) -> Any:
         learner = parts.copy(recipe.learner)
-        learner.attach(LastStage(self._names, self._table, self._matrices), Preprocessing(1))
+        learner.attach(LastBlock(self._names, self._table, self._matrix), Preprocessing(1))
         public = module.snapshot(module.named_weights(self.public.backbone))
         wanted = {weight.path: public[weight.path] for weight in learner.backbone.weights}
         learner.backbone.start_from(wanted, "timm")
@@ -235,8 +228,8 @@ def finish(bench: Bench, study: Any, run: Run, folder: str, steps: int = STEPS) 
 
 def best_rate(bench: Bench, study: Any, method: str) -> tuple[str, ...]:
     """The binding with the best mean accuracy on the validation classes."""
-    ((setting, rates),) = study.grid.items()
-    runs = [Run(study.method(method), SEARCH_SEED, (f"{setting}={rate}",)) for rate in rates]
+    points = [(f"Finetuning.learning_rate={rate}",) for rate in RATES]
+    runs = [Run(study.method(method), SEARCH_SEED, point) for point in points]
     scores = [sum(row["accuracy"] for row in finish(bench, study, run, "search")) for run in runs]
     return runs[np.argmax(scores)].point
 
