@@ -29,6 +29,7 @@ _COPY_SHARE = 0.1  # Of the median distance, since in a narrow domain all images
 _EXACT_COPY_DISTANCE = 1e-5
 _SAMPLED = 512
 _ROWS_AT_ONCE = 512
+_FEW = 16
 _REACH = 5000  # How many images before and after one are compared with it, so that time is linear.
 _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 
@@ -95,24 +96,26 @@ class Bursts:
     """Names the groups of a stream of images, each by the nearest copy among those before it."""
 
     def __init__(self, distance: float) -> None:
-        self._distance, self._count = distance, 0
-        self._vectors: np.ndarray | None = None
-        self._names: list[str] = [""] * _REACH
+        self._distance = distance
+        self._vectors: list[np.ndarray] = []
+        self._names: list[str] = []
 
-    def name(self, item: Item, vector: np.ndarray | None) -> str:
-        name = item.group or name_after(item)
-        if vector is None:
-            return name
-        if self._vectors is None:
-            self._vectors = np.zeros((_REACH, len(vector)), np.float32)
-        # Unlike `@`, this takes no threads from the network.
-        cosines = np.einsum("ij,j->i", self._vectors[: self._count + 1], vector)
-        if not item.group and 1 - cosines.max() <= self._distance:
-            name = self._names[cosines.argmax()]
-        slot = self._count % _REACH
-        self._vectors[slot], self._names[slot] = vector, name
-        self._count += 1
-        return name
+    def names(self, items: Sequence[Item], vectors: Sequence[np.ndarray | None]) -> list[str]:
+        """For the next images. One without a vector is nobody's copy."""
+        found = [item.group or name_after(item) for item in items]
+        present = [(i, vector) for i, vector in enumerate(vectors) if vector is not None]
+        for start in range(0, len(present), _ROWS_AT_ONCE):
+            positions, some = zip(*present[start : start + _ROWS_AT_ONCE], strict=True)
+            seen = np.concatenate([*self._vectors, new := np.stack(some)])
+            # Few come while the network runs, and an unoptimised product takes none of its threads.
+            cosines = np.einsum("ij,kj->ik", new, seen, optimize=len(new) > _FEW)
+            for position, row in zip(positions, cosines, strict=True):
+                earlier = row[: len(self._names)]
+                if not items[position].group and 1 - earlier.max(initial=-1) <= self._distance:
+                    found[position] = self._names[earlier.argmax()]
+                self._names.append(found[position])
+            self._vectors, self._names = [seen[-_REACH:]], self._names[-_REACH:]
+        return found
 
 
 def by_rule(items: Sequence[Item], rule: str | None, root: str | os.PathLike) -> list[Item]:

@@ -13,7 +13,7 @@ from scone_tf.core.errors import InputError
 from scone_tf.images.notes import Summary
 from scone_tf.items.item import MODEL, NO_CLASS, PERSON, Item
 from scone_tf.labelling import groups, output
-from scone_tf.labelling.prediction import Prediction, Predictor
+from scone_tf.labelling.prediction import Prediction, Predictor, Result
 from scone_tf.system import console, spreadsheet
 from scone_tf.system.console import log
 
@@ -47,9 +47,9 @@ def label(
 ) -> Iterator[tuple[Item, Prediction]]:
     """Yields each item with its final label, and the model's result. It reports the unreadable."""
     known = {item.id: item for item in predictor.labelled if item.id}
-    bursts, notes, readable = groups.Bursts(predictor.report.copy_distance), Summary(), 0
+    notes, readable = Summary(), 0
     with console.progress("Labelling", len(pile), "image") as bar:
-        for item, prediction, vector in predictor.predict(pile, top_k):
+        for (item, prediction, _), group in _with_groups(predictor, pile, top_k):
             bar.update()
             if prediction.error:
                 log.warning("Skipped %s: %s.", console.printable(item.name), prediction.error)
@@ -62,7 +62,6 @@ def label(
                 name, labelled_by = given.label, given.labelled_by
             else:
                 name, labelled_by = prediction.label, None if prediction.label is None else MODEL
-            group = bursts.name(item, vector)
             yield (
                 dataclasses.replace(item, label=name, labelled_by=labelled_by, group=group),
                 prediction,
@@ -70,6 +69,15 @@ def label(
     notes.close()
     if not readable:
         raise InputError("No query is a readable image. Check --query.")
+
+
+def _with_groups(
+    predictor: Predictor, pile: Sequence[Item], top_k: int
+) -> Iterator[tuple[Result, str]]:
+    bursts = groups.Bursts(predictor.report.copy_distance)
+    for batch in predictor.predict_batches(pile, top_k):
+        names = bursts.names([each.item for each in batch], [each.vector for each in batch])
+        yield from zip(batch, names, strict=True)
 
 
 def summary(

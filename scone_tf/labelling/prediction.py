@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,6 +48,14 @@ class Prediction:
     probabilities: np.ndarray | None = dataclasses.field(default=None, repr=False, compare=False)
     error: str | None = None
     notes: tuple[Note, ...] = ()
+
+
+class Result(NamedTuple):
+    """An item with its digest, its prediction, and its comparable vector if it got a label."""
+
+    item: Item
+    prediction: Prediction
+    vector: np.ndarray | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,24 +123,23 @@ class Predictor:
     scores: Callable[[np.ndarray], Scores]
     is_transductive: bool = False
 
-    def predict(
-        self, items: Iterable[Item], top_k: int = 1
-    ) -> Iterator[tuple[Item, Prediction, np.ndarray | None]]:
-        """Yields in order each item with its digest, its result, and its comparable vector."""
+    def predict(self, items: Iterable[Item], top_k: int = 1) -> Iterator[Result]:
+        """Yields each item's result, in order."""
+        return itertools.chain.from_iterable(self.predict_batches(items, top_k))
+
+    def predict_batches(self, items: Iterable[Item], top_k: int = 1) -> Iterator[list[Result]]:
+        """As `predict`, but all results that are ready come together."""
         classes, limit = self.report.classes, self.options.limit(self.report.max_distance)
         check_can_reject(self.options, classes)
         batches = self.encode(items)
         if self.is_transductive:
             batches = iter([list(itertools.chain.from_iterable(batches))])
         for batch in batches:
-            scored = [each for each in batch if self.report.can_label(each)]
+            results = [Result(x.item, Prediction(error=x.error, notes=x.notes)) for x in batch]
+            scored = {i: each for i, each in enumerate(batch) if self.report.can_label(each)}
             if scored:
-                scores = self.scores(np.stack([np.asarray(each.features) for each in scored]))
-            rows = itertools.count()
-            for each in batch:
-                if not self.report.can_label(each):
-                    yield each.item, Prediction(error=each.error, notes=each.notes), None
-                    continue
-                row = next(rows)
+                scores = self.scores(np.stack([np.asarray(x.features) for x in scored.values()]))
+            for row, (position, each) in enumerate(scored.items()):
                 prediction = scores.prediction(row, classes, limit, top_k, each.notes)
-                yield each.item, prediction, scores.vectors[row]
+                results[position] = Result(each.item, prediction, scores.vectors[row])
+            yield results

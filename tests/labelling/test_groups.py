@@ -30,7 +30,8 @@ def test_bursts_of_any_length_and_order_are_found(lengths, spread):
     pile, vectors, scenes = items(len(order)), vectors[order], scenes[order]
     assert is_same_division(groups.names(pile, vectors), scenes)
     stream = groups.Bursts(groups.copy_distance(vectors))
-    assert is_same_division([*map(stream.name, pile, vectors)], scenes)
+    batches = (slice(0, 1), slice(1, 9), slice(9, None))
+    assert is_same_division([x for s in batches for x in stream.names(pile[s], vectors[s])], scenes)
 
 
 def test_a_users_groups_a_files_boxes_and_near_copies_all_hold_together():

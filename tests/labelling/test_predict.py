@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from scone_tf import predict
-from scone_tf.labelling.prediction import Prediction, Predictor
+from scone_tf.labelling.prediction import Prediction, Predictor, Result
 from tests.labelling import samples
 from tests.miniatures import assert_refused, call
 
@@ -98,10 +98,10 @@ def test_a_saved_classifier_labels_one_file_as_json(here, public):
 @pytest.mark.slow
 def test_a_stopped_run_keeps_its_rows_and_the_earlier_result(here, monkeypatch):
     def predictions(self, items, top_k):
-        yield items[0], Prediction("red", 1.0, 0.0, (("red", 1.0),)), None
+        yield [Result(items[0], Prediction("red", 1.0, 0.0, (("red", 1.0),)))]
         signal.raise_signal(signal.SIGTERM)
 
-    monkeypatch.setattr(Predictor, "predict", predictions)
+    monkeypatch.setattr(Predictor, "predict_batches", predictions)
     Path("out.csv").write_text("earlier")
     done = call(predict, "--classifier=saved", "--query=query", "--output=out.csv")
     assert done.status == 128 + signal.SIGTERM
