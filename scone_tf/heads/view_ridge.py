@@ -1,5 +1,7 @@
 """Our extension: a ridge regression that weighs several views of an image for each task."""
 
+from typing import Protocol
+
 import numpy as np
 import tensorflow as tf
 
@@ -31,6 +33,42 @@ def _evidence_sample(labels: Tensor, shots: Tensor) -> Tensor:
     ranks = tf.range(tf.size(labels)) - starts
     most = tf.maximum(_EVIDENCE_EXAMPLES // tf.size(shots), _EVIDENCE_PER_CLASS)
     return tf.boolean_mask(order, ranks < most)[:_EVIDENCE_EXAMPLES]
+
+
+class Scatter(Protocol):
+    """All that the head needs to know of the examples' features.
+
+    Attributes:
+        mean: [size].
+        squares: [size], the sum of the features' squares.
+        centred_squares: [size], the same around the mean.
+    """
+
+    mean: Tensor
+    squares: Tensor
+    centred_squares: Tensor
+
+    def centred(self, positions: Tensor) -> Tensor:
+        """Some examples' features less the mean, [len(positions), size]."""
+
+    def regress(self, factors: Tensor, class_weights: Tensor, ridge: Tensor) -> Tensor:
+        """[way, size]: from the centred features times `factors` to the weighted one-hot labels."""
+
+
+class _ScatterOfExamples:
+    def __init__(self, features: Tensor, labels: Tensor) -> None:
+        self.mean = tf.reduce_mean(features, 0)
+        self._centred, self._labels = features - self.mean, labels
+        self.squares = tf.reduce_sum(tf.square(features), 0)
+        self.centred_squares = tf.reduce_sum(tf.square(self._centred), 0)
+
+    def centred(self, positions: Tensor) -> Tensor:
+        return tf.gather(self._centred, positions)
+
+    def regress(self, factors: Tensor, class_weights: Tensor, ridge: Tensor) -> Tensor:
+        scaled = self._centred * factors
+        sums = tf.math.unsorted_segment_sum(scaled, self._labels, tf.size(class_weights))
+        return solve_ridge(sums * (class_weights[:, None] / ridge), scaled * ridge**-0.5)
 
 
 @register
@@ -72,6 +110,10 @@ class ViewRidgeHead(Head):
 
     def adapt(self, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """The kernel [size, way] and the bias [way]. Nothing here is as large as count × way."""
+        return self.adapt_to_scatter(_ScatterOfExamples(features, labels), labels)
+
+    def adapt_to_scatter(self, scatter: Scatter, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """As `adapt`, for a caller that keeps the scatter up to date while examples change."""
         shots = tf.math.bincount(tf.cast(labels, tf.int32))
         row_weights = self.conditioning(shots)
         mixed = tf.tensordot(row_weights, self.settings_table.value, 1)
@@ -79,10 +121,9 @@ class ViewRidgeHead(Head):
         ridge, counts = tf.exp(given["ridge"]), tf.cast(shots, tf.float32)
         class_weights = (counts / tf.reduce_mean(counts)) ** -given["balance"]
 
-        mean = tf.reduce_mean(features, 0)
-        centred = features - mean
-        spreads = self._by_view(tf.square(centred)) / tf.maximum(tf.reduce_sum(counts) - 1, 1)
-        lengths = self._by_view(tf.square(features)) / tf.reduce_sum(counts) + 1e-12
+        size = scatter.mean.shape[0]
+        spreads = self._by_view(scatter.centred_squares) / tf.maximum(tf.reduce_sum(counts) - 1, 1)
+        lengths = self._by_view(scatter.squares) / tf.reduce_sum(counts) + 1e-12
         spreads += 1e-6 * lengths
         log_spreads = tf.math.log(spreads / lengths)
         # Where the class token tells the examples far apart, it is usually the best view.
@@ -90,19 +131,17 @@ class ViewRidgeHead(Head):
         scores = tf.tensordot(row_weights, prior, 1) + given["spread_power"] * log_spreads
 
         sample = _evidence_sample(tf.cast(labels, tf.int32), shots)
-        scaled = tf.gather(centred, sample) * self._factors(scores, spreads, features)
+        scaled = scatter.centred(sample) * self._factors(scores, spreads, size)
         evidence = self._evidence(scaled, tf.gather(labels, sample), class_weights, ridge)
-        factors = self._factors(scores + given["trust"] * evidence, spreads, features)
+        factors = self._factors(scores + given["trust"] * evidence, spreads, size)
 
-        scaled = centred * factors
-        sums = tf.math.unsorted_segment_sum(scaled, labels, tf.size(shots))
-        kernel = solve_ridge(sums * (class_weights[:, None] / ridge), scaled * ridge**-0.5)
+        kernel = scatter.regress(factors, class_weights, ridge)
         sizes = tf.reduce_sum(tf.square(kernel), 1, keepdims=True) + 1e-12
         kernel *= (sizes / tf.reduce_mean(sizes)) ** -given["length_power"]
         way = tf.cast(tf.size(shots), tf.float32)
         scale = tf.exp(given["temperature"]) * (way / 10) ** given["way_power"]
         kernel = tf.transpose(scale * kernel * factors)
-        return kernel, -tf.linalg.matvec(kernel, mean, transpose_a=True)
+        return kernel, -tf.linalg.matvec(kernel, scatter.mean, transpose_a=True)
 
     def classify(self, state: tuple[Tensor, Tensor], features: Tensor) -> Tensor:
         return tf.matmul(features, state[0]) + state[1]
@@ -112,13 +151,13 @@ class ViewRidgeHead(Head):
         return unit_length(tf.add_n(tf.split(features, self.views, axis=1)[:2]))
 
     def _by_view(self, values: Tensor) -> Tensor:
-        """Sums [count, size] to [views]."""
-        return tf.reduce_sum(tf.reshape(tf.reduce_sum(values, 0), [self.views, -1]), 1)
+        """Sums [size] to [views]."""
+        return tf.reduce_sum(tf.reshape(values, [self.views, -1]), 1)
 
-    def _factors(self, scores: Tensor, spreads: Tensor, features: Tensor) -> Tensor:
+    def _factors(self, scores: Tensor, spreads: Tensor, size: int) -> Tensor:
         """[size]: gives each view the share softmax(`scores`) of the examples' variance."""
         shares = tf.exp(tf.nn.log_softmax(scores) / 2) * tf.math.rsqrt(spreads)
-        return tf.repeat(shares, features.shape[1] // self.views)
+        return tf.repeat(shares, size // self.views)
 
     def _evidence(
         self, scaled: Tensor, labels: Tensor, class_weights: Tensor, ridge: Tensor
@@ -133,5 +172,7 @@ class ViewRidgeHead(Head):
         targets = tf.one_hot(positions, tf.size(classes)) * tf.gather(class_weights, classes)
         gram = tf.matmul(scaled, scaled, transpose_b=True)
         solved = tf.matmul(tf.linalg.inv(gram + ridge * tf.eye(tf.size(labels))), scaled)
-        explained = self._by_view(tf.square(tf.matmul(targets, solved, transpose_a=True)))
-        return tf.math.log(explained + 1e-20) - tf.math.log(self._by_view(scaled * solved) + 1e-20)
+        weights = tf.matmul(targets, solved, transpose_a=True)
+        explained = self._by_view(tf.reduce_sum(tf.square(weights), 0))
+        freedom = self._by_view(tf.reduce_sum(scaled * solved, 0))
+        return tf.math.log(explained + 1e-20) - tf.math.log(freedom + 1e-20)

@@ -92,9 +92,10 @@ def narrowing(audit: Audit, width: float = DEFAULT_WIDTH) -> str:
     return f"An interval {wanted} needs about {more:,} more checks."
 
 
-def _class_table(audit: Audit) -> str:
+def class_rows(audit: Audit) -> list[list[str]]:
+    """Each class's name, count of labels, corrected count, precision and recall."""
     names = _names(audit)
-    rows = [
+    return [
         [
             names[label],
             f"{row.predicted + row.known:,}",
@@ -104,10 +105,16 @@ def _class_table(audit: Audit) -> str:
         ]
         for label, row in audit.classes.items()
     ]
-    return console.table(["Class", "Labelled", "Corrected count", "Precision", "Recall"], rows)
 
 
-def _remarks(audit: Audit) -> Sequence[str]:
+def confusion_rows(audit: Audit) -> list[list[str]]:
+    """The commonest mistakes: the model's label, the answer, and how often."""
+    names, shown = _names(audit), audit.confusions[:_SHOWN_CONFUSIONS]
+    return [[names[label], names[answer], f"{times:,}"] for label, answer, times in shown]
+
+
+def remarks_on(audit: Audit) -> Sequence[str]:
+    """What there is to say of classes that the model lacks, and of its scores."""
     remarks = []
     if lacking := [console.printable(str(label)) for label in lacking_classes(audit)]:
         remarks.append(
@@ -123,11 +130,12 @@ def _remarks(audit: Audit) -> Sequence[str]:
 
 def text(audit: Audit, width: float = DEFAULT_WIDTH) -> str:
     """The whole result, for a terminal."""
-    parts = [f"Accuracy: {percentages(audit.accuracy)}", _class_table(audit)]
+    header = ["Class", "Labelled", "Corrected count", "Precision", "Recall"]
+    parts = [f"Accuracy: {percentages(audit.accuracy)}", console.table(header, class_rows(audit))]
     if audit.confusions:
         header = ["The model said", "The answer was", "Checks"]
-        parts.append(console.table(header, audit.confusions[:_SHOWN_CONFUSIONS], text_columns=2))
-    parts.append("\n".join([*_remarks(audit), vouching(audit), narrowing(audit, width)]))
+        parts.append(console.table(header, confusion_rows(audit), text_columns=2))
+    parts.append("\n".join([*remarks_on(audit), vouching(audit), narrowing(audit, width)]))
     parts.append(console.printable(sentence(audit)))
     return "\n\n".join(parts)
 

@@ -213,6 +213,8 @@ def write_labels(
     calibrated: bool,
     classes: Sequence[Any] = (),
     query: str | os.PathLike | None = None,
+    further: Mapping[str, Callable[[Item], Any]] | None = None,
+    **layout: Any,
 ) -> None:
     """Writes a row for each readable image, as the results come.
 
@@ -220,6 +222,8 @@ def write_labels(
         results: Each item has its final label, and who gave that.
         rejects: Whether the classifier may answer that an image is of no class.
         query: The file of boxes that the items came from, if `form` is its format.
+        further: For each further heading, what gives an item's cell.
+        layout: `columns` and `omit`, as for `table`.
     """
     readable = (pair for pair in results if not pair[1].error)
     if form not in FORMATS:
@@ -233,10 +237,12 @@ def write_labels(
     else:
         headings += ["nearest"] if rejects else []
         headings += [f"{name}_{n}" for n in range(2, top_k + 1) for name in ("label", "score")]
-    headings += ["labelled_by", "predicted", "warning"]
-    with table(path, form, headings, classes=classes) as write:
+    headings += ["labelled_by", "predicted", "warning", *(further or ())]
+    with table(path, form, headings, classes=classes, **layout) as write:
         for item, prediction in readable:
-            write(item, _cells(prediction, top_k) | {"calibrated": calibrated, "format": FORMAT})
+            cells = {heading: cell_of(item) for heading, cell_of in (further or {}).items()}
+            cells |= {"calibrated": calibrated, "format": FORMAT}
+            write(item, _cells(prediction, top_k) | cells)
 
 
 def _cells(prediction: Prediction, top_k: int) -> dict[str, Any]:

@@ -1,75 +1,184 @@
-"""The table, the sorted folders and the classifier, as `predict` would write them."""
+"""The tables, the sorted folders and the classifier, as `predict` would write them."""
 
+import dataclasses
+import functools
+import hashlib
+import json
 import os
 import tempfile
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from scone_tf.core.errors import InputError, check_choice
-from scone_tf.labelling import rows, sorting
-from scone_tf.labelling.prediction import UNKNOWN, Prediction, decided
+from scone_tf.items import detections
+from scone_tf.items.item import MODEL, Item
+from scone_tf.labelling import audit_report, learning, output, saving, sorting
+from scone_tf.labelling.pile import GroupTable
+from scone_tf.labelling.prediction import Prediction
+from scone_tf.learners.episodic import AdaptsTo
+from scone_tf.review import merging
+from scone_tf.review.auditing import Auditor
 from scone_tf.review.findings import UNLABELLED, Findings
+from scone_tf.review.learning import ROWS_AT_ONCE, labelled_item
+from scone_tf.review.pile import Place
 from scone_tf.review.session import Session
 
-_ROWS_AT_ONCE = 1024
+Result = tuple[Item, Prediction]
 
 
-def _predictions(session: Session, found: Findings) -> Iterator[Prediction]:
-    count, assessment, distances = len(found.labels.own), found.assessment, found.distances
-    if session.model is None or assessment is None or distances is None:
-        yield from [Prediction()] * count
-        return
-    decision, classes = assessment.state.decision, assessment.state.classes
-    limit = distances.limit if found.rejects else None
-    for start in range(0, count, _ROWS_AT_ONCE):
-        features = session.pile.features.read(np.arange(start, min(start + _ROWS_AT_ONCE, count)))
-        scores = session.model.probabilities(decision, decision.factor, features)
-        for row, each in enumerate(scores, start):
-            yield decided(classes, each, distances.nearest[row], limit, top_k=1)
+@functools.cache
+def box_format(source: Path) -> str | None:
+    """The ending of the file that gives the labels back in the format of the `source`'s boxes."""
+    if not detections.holds_boxes(source):
+        return None
+    return "zip" if detections.is_yolo(source) else "json"
 
 
-def _files(session: Session, found: Findings) -> list[tuple[str, Prediction, str | None]]:
-    """Each file that has a label, in order: its path, the model's result, the person's label."""
-    files = []
-    for row, prediction in enumerate(_predictions(session, found)):
-        own = found.labels.own[row]
-        given = None if own == UNLABELLED else found.labels.classes.get(own, UNKNOWN)
-        if given is not None or (found.labels.is_photo[row] and prediction.label is not None):
-            files += [(path, prediction, given) for path in session.pile.paths[row]]
-    if not files:
-        raise InputError("No image has a label yet. Label some first.")
-    return sorted(files, key=lambda file: file[0])
+class Exports:
+    """Each waits until the model has followed the last label."""
 
+    def __init__(self, session: Session, auditor: Auditor) -> None:
+        self._session, self._pile, self._auditor = session, session.pile, auditor
 
-def table(session: Session) -> bytes:
-    found = session.settled()
-    lines = [rows.csv_header(1, found.rejects)]
-    for path, prediction, given in _files(session, found):
-        lines.append(rows.csv_row(path, prediction, 1, found.rejects, given))
-    return "".join(lines).encode(errors="backslashreplace")
+    def file(self, name: str) -> bytes:
+        writers: dict[str, Callable[[Findings, Path], None]] = {
+            "labels.csv": self._table,
+            "labels.xlsx": self._table,
+            "groups.csv": self._groups,
+            "audit.json": self._audit,
+            "classifier.safetensors": self._classifier,
+        }
+        if ending := box_format(self._session.inputs.source):
+            writers[f"boxes.{ending}"] = self._boxes
+        check_choice("export", name, tuple(writers))
+        with tempfile.TemporaryDirectory() as folder:
+            writers[name](self._session.settled(), path := Path(folder, name))
+            return path.read_bytes()
 
+    def sort(self, folder: Path, mode: str) -> dict[str, int | str]:
+        """Sorts the pile, but not the examples that lie elsewhere."""
+        check_choice("mode", mode, sorting.MODES)
+        results = self._results(self._session.settled(), Place.PILE)
+        items = [item for item, _ in results if item.label is not None]
+        inputs = self._session.inputs
+        sorting.check_destination(folder, [inputs.source, *inputs.others], "folder")
+        vanished = len(sorting.sort_into(folder, items, mode))
+        return {
+            "sorted": len(items) - vanished,
+            "vanished": vanished,
+            "folder": os.path.abspath(folder),
+        }
 
-def sort(session: Session, folder: Path, mode: str, inputs: list[Path]) -> dict[str, int | str]:
-    """Sorts the photos, but not the examples that lie elsewhere."""
-    check_choice("mode", mode, sorting.MODES)
-    images = [
-        sorting.Labelled(path, *rows.verdict(prediction, given))
-        for path, prediction, given in _files(session, session.settled())
-        if session.pile.short(path) != path
-    ]
-    sorting.check_destination(folder, inputs, "destination")
-    vanished = len(sorting.sort_into(folder, images, mode))
-    shown = os.path.abspath(folder)
-    return {"sorted": len(images) - vanished, "vanished": vanished, "folder": shown}
+    def _predictions(self, found: Findings) -> Iterator[Prediction]:
+        pile, count = self._pile, found.labels.count
+        scorer = found.assessment.fitted.scorer if found.assessment else None
+        for start in range(0, count, ROWS_AT_ONCE):
+            rows = np.arange(start, min(start + ROWS_AT_ONCE, count))
+            scores = scorer.scores(pile.features.read(rows)) if scorer else None
+            for position, row in enumerate(rows):
+                if scorer and scores and found.labels.can_guess[row]:
+                    each = scores.prediction(
+                        position, scorer.classes, scorer.limit, 1, pile.notes[row]
+                    )
+                    yield dataclasses.replace(each, probabilities=None)
+                else:
+                    yield Prediction(notes=pile.notes[row])
 
+    def _results(self, found: Findings, farthest: Place) -> list[Result]:
+        """Each file with its final label, in order. The model labels nothing outside the pile."""
+        pile, labels, results = self._pile, found.labels, []
+        for row, prediction in enumerate(self._predictions(found)):
+            is_own = labels.own[row] != UNLABELLED
+            if is_own:
+                given = labelled_item(pile, labels, row)
+                verdict = {"label": given.label, "labelled_by": given.labelled_by}
+            else:
+                author = None if prediction.label is None else MODEL
+                verdict = {"label": prediction.label, "labelled_by": author}
+            for item, place in pile.files[row]:
+                if place >= (farthest if is_own else Place.PILE):
+                    group = item.group or pile.group_name(row)
+                    results.append((dataclasses.replace(item, group=group, **verdict), prediction))
+        if all(item.label is None for item, _ in results):
+            raise InputError("No image has a label yet. Label some first.")
+        return sorted(results, key=lambda result: (result[0].path, result[0].box or ()))
 
-def classifier(session: Session) -> bytes:
-    assessment = session.settled().assessment
-    if session.model is None or assessment is None:
-        raise InputError("A classifier needs examples of two classes. Label more images first.")
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "classifier")
-        session.model.as_classifier(assessment.state).save(path)
-        return path.read_bytes()
+    def _remember(self, found: Findings) -> str:
+        """Records the person's labels as they leave, so that a later import can be merged."""
+        labels = found.labels
+        rows = np.flatnonzero((labels.own != UNLABELLED) & ~labels.is_accepted)
+        items = (labelled_item(self._pile, labels, row) for row in rows)
+        names = {str(item.id): merging.name_of(item.label) for item in items}
+        # The letter keeps a spreadsheet from seeing a number.
+        export = "x" + hashlib.sha256(json.dumps(names, sort_keys=True).encode()).hexdigest()[:12]
+        self._session.ask_store(lambda store: store.record_export(export, names))
+        return export
+
+    def _write(self, found: Findings, results: list[Result], path: Path, **more: Any) -> None:
+        output.write_labels(
+            results,
+            path,
+            path.suffix[1:],
+            top_k=1,
+            rejects=self._session.refitter.options.rejects,
+            calibrated=False,
+            classes=list(found.labels.decided.classes.values()),
+            **more,
+        )
+
+    def _table(self, found: Findings, path: Path) -> None:
+        results = [
+            (dataclasses.replace(item, path=os.path.abspath(item.source)), prediction)
+            for item, prediction in self._results(found, Place.ELSEWHERE)
+        ]
+        export, progress = self._remember(found), self._auditor.progress(found)
+        further: dict[str, Callable[[Item], Any]] = {merging.EXPORT_COLUMN: lambda _: export}
+        if progress and progress.result:
+            rows, is_vouched = self._pile.rows, progress.is_vouched
+            further["vouched"] = lambda item: "yes" if is_vouched[rows[str(item.id)]] else None
+        columns = list({heading: None for item, _ in results for heading in item.columns})
+        self._write(found, results, path, further=further, columns=columns, omit=["root"])
+
+    def _boxes(self, found: Findings, path: Path) -> None:
+        results, source = self._results(found, Place.PILE), self._session.inputs.source
+        self._remember(found)
+        if path.suffix == ".json":
+            self._write(found, results, path, query=source)
+            return
+        (folder := path.with_name("yolo")).mkdir()
+        self._write(found, results, folder / "data.yaml", query=source)
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+            for file in [folder / "data.yaml", *sorted(folder.rglob("*.txt"))]:
+                archive.write(file, file.relative_to(folder))
+
+    def _groups(self, found: Findings, path: Path) -> None:
+        if not found.labels.is_ready:
+            raise InputError("The groups are known when all images are read. Try again then.")
+        table = GroupTable(sorted(found.labels.decided.classes.values()))
+        for result in self._results(found, Place.PILE):
+            table.add(*result)
+        table.write(path)
+
+    def _audit(self, found: Findings, path: Path) -> None:
+        progress = self._auditor.progress(found)
+        if not (progress and progress.result):
+            raise InputError("There is no audit yet. Finish “Check at random” first.")
+        content = audit_report.as_json(progress.result) | {"changed_since": progress.changed}
+        path.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n")
+
+    def _classifier(self, found: Findings, path: Path) -> None:
+        """It also learns an audit's answers, and a model that adapts to examples adapts again."""
+        if found.assessment is None:
+            raise InputError("A classifier needs examples of two classes. Label more images first.")
+        fitted, labels = found.assessment.fitted, found.labels
+        rows = np.flatnonzero(labels.own != labels.learnt)
+        if fitted.encoder.learner.adapts_to > AdaptsTo.NOTHING:
+            fitted = dataclasses.replace(fitted, examples=[], of_no_class=[])
+            rows = self._pile.in_order(np.flatnonzero(labels.own != UNLABELLED))
+        if len(rows):
+            fitted = learning.extended(fitted, [labelled_item(self._pile, labels, x) for x in rows])
+        saving.write(path, fitted)

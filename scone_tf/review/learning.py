@@ -1,129 +1,125 @@
-"""Computes the stages of `findings` from a person's labels."""
+"""Runs the engine of `predict` on a person's labels, in stages that a new label may cut short."""
 
 import dataclasses
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from scone_tf.labelling import suggestions
-from scone_tf.labelling.support import Example
-from scone_tf.review.findings import UNLABELLED, Assessment, Distances, Guesses, Labels
-from scone_tf.review.model import Model, Outdated
+from scone_tf.encoding.pixels import Encoded
+from scone_tf.items import item as items
+from scone_tf.items.item import Item
+from scone_tf.labelling import fitting, groups, selection
+from scone_tf.labelling.refitting import Refitter
+from scone_tf.review.findings import UNLABELLED, Assessment, Findings, Guesses, Labels, resized
 from scone_tf.review.pile import Pile
 from scone_tf.review.store import NONE
 
-_ROWS_AT_ONCE = 1024
-_URGENT_NUMBERS = 1 << 24  # How many features are scored before the page sees a change's result.
+ROWS_AT_ONCE = 1024
+_URGENT_NUMBERS = 1 << 23  # How many features are scored before the page sees a change's result.
 _MAX_COMPARED = 256  # Of the images marked as none, and as many of the examples.
 
 
+def labelled_item(pile: Pile, labels: Labels, row: int) -> Item:
+    """An image that has a person's label or an accepted one."""
+    return dataclasses.replace(
+        pile.item(row),
+        label=labels.decided.classes.get(labels.own[row], items.NO_CLASS),
+        labelled_by=items.ACCEPTED if labels.is_accepted[row] else items.PERSON,
+        group=pile.group_name(row),
+    )
+
+
 def guess(
-    model: Model,
-    pile: Pile,
-    labels: Labels,
-    factor: float,
-    earlier: Guesses | None,
-    is_outdated: Callable[[], bool],
+    refitter: Refitter, pile: Pile, found: Findings, check: Callable[[], None]
 ) -> Iterator[Guesses]:
     """Refits the head, and yields its guesses: in a large pile first the urgent ones, then all.
 
     Args:
-        factor: The last calibration, which one change hardly moves.
+        check: Called often. It may raise, to end the work.
     """
-    count = len(labels.own)
-    found = Guesses(
-        labels, None, np.full(count, UNLABELLED, np.int32), *np.full((2, count), np.inf)
-    )
-    if len(labels.taught) < 2:
-        yield found
+    labels, earlier, taught = found.labels, found.guesses, found.labels.taught
+    if len(taught) < 2:
+        yield Guesses(labels, None, resized(None, labels.count), is_whole=True)
         return
-    if earlier:
-        kept = np.flatnonzero(np.isin(earlier.best, labels.taught))
-        found = found.with_rows(
-            kept, earlier.best[kept], earlier.scores[kept], earlier.margins[kept]
-        )
-    if earlier and earlier.is_whole and earlier.labels.key == labels.key:
-        decision, rest = earlier.decision, np.arange(len(earlier.best), count)
-    else:
-        positions = np.zeros(labels.taught.max() + 1, np.int32)
-        positions[labels.taught] = np.arange(len(labels.taught))
-        features = pile.features.read(labels.examples)
-        decision, rest = (
-            model.fit(features, positions[labels.own[labels.examples]]),
-            np.arange(count),
-        )
-    found = dataclasses.replace(found, decision=decision)
+    ranked, rest, scorer = (
+        resized(found.ranked, labels.count),
+        np.arange(labels.count),
+        found.scorer,
+    )
+    ranked.best[~np.isin(ranked.best, taught)] = UNLABELLED
+    if not (scorer and earlier and found.is_followed):
+        examples = labels.examples
+        scorer = refitter.fit(examples, labels.learnt[examples], taught, pile.vectors[examples])
+    elif earlier.is_whole and scorer.factor == found.factor:
+        rest = rest[earlier.labels.count :]
+    scorer = dataclasses.replace(scorer, factor=found.factor)
 
-    def rescored(guesses: Guesses, rows: np.ndarray) -> Guesses:
-        assert decision is not None
-        parts = []
-        for part in np.array_split(rows, len(rows) // _ROWS_AT_ONCE + 1):
-            if is_outdated():
-                raise Outdated
-            parts.append(model.rank(decision, factor, pile.features.read(part)))
-        best, scores, margins = map(np.concatenate, zip(*parts, strict=True))
-        return guesses.with_rows(rows, labels.taught[best], scores, margins)
+    def rescore(rows: np.ndarray) -> None:
+        for start in range(0, len(rows), ROWS_AT_ONCE):
+            check()
+            part = rows[start : start + ROWS_AT_ONCE]
+            new = scorer.rank(pile.features.read(part))
+            for column, values in zip(ranked, new._replace(best=taught[new.best]), strict=True):
+                column[part] = values
 
-    budget = max(_URGENT_NUMBERS // model.feature_size, 3)
-    if len(rest) > 2 * budget:
-        urgent = _urgent(pile, found, earlier, budget)
-        yield (found := rescored(found, urgent))
+    budget = max(_URGENT_NUMBERS // pile.features.size, 3)
+    if len(rest) > 2 * budget and not found.is_followed:
+        rescore(urgent := _urgent(pile, found, budget))
+        yield Guesses(labels, scorer, resized(ranked, labels.count))
         rest = np.setdiff1d(rest, urgent, assume_unique=True)
-    yield dataclasses.replace(rescored(found, rest), is_whole=True)
+    rescore(rest)
+    yield Guesses(labels, scorer, ranked, is_whole=True)
 
 
-def _urgent(pile: Pile, stale: Guesses, earlier: Guesses | None, count: int) -> np.ndarray:
+def _urgent(pile: Pile, found: Findings, count: int) -> np.ndarray:
     """The images whose guess is missing or least certain, and those most like the ones changed.
 
     They are the likeliest to change, and they come first in the views.
     """
-    own = stale.labels.own
-    certainties = np.where(stale.best == UNLABELLED, -1, stale.scores)
-    certainties[own != UNLABELLED] = np.inf
-    before = earlier.labels.own if earlier else own
-    if len(changed := np.flatnonzero(before != own[: len(before)])):
-        cosines = pile.vectors[: len(own)] @ pile.vectors[changed].mean(0)
+    now = found.labels.learnt
+    certainties = np.where(found.answers == UNLABELLED, -1, found.ranked.scores)
+    certainties[now != UNLABELLED] = np.inf
+    before = found.guesses.labels.learnt if found.guesses else now
+    if len(changed := np.flatnonzero(before != now[: len(before)])):
+        cosines = pile.vectors[: len(now)] @ pile.vectors[changed].mean(0)
         certainties[np.argpartition(-cosines, count // 3)[: count // 3]] = -2
     return np.sort(np.argpartition(certainties, count)[:count])
 
 
-def assess(model: Model, pile: Pile, labels: Labels, is_outdated: Callable[[], bool]) -> Assessment:
-    rows = labels.examples
+def assess(
+    refitter: Refitter, pile: Pile, guesses: Guesses, check: Callable[[], None]
+) -> Assessment:
+    """Leaves the examples out in turn, as `predict` does. `check` is as for `guess`."""
+    assert guesses.scorer is not None
+    labels = guesses.labels
+    rows = pile.in_order(labels.examples)
+    nones = np.flatnonzero(labels.learnt == NONE)
     examples = [
-        Example(labels.classes[labels.own[row]], pile.paths[row][0], pile.digests[row])
-        for row in rows
+        Encoded(labelled_item(pile, labels, row), features=features, notes=pile.notes[row])
+        for row, features in zip(rows, pile.features.read(rows), strict=True)
     ]
-    state = model.assess(examples, pile.features.read(rows), is_outdated)
-    assert state.held is not None
-    wrong = suggestions.mislabelled(state.held.positions, state.held.labels, state.held.logits)
-    contradicted = {int(rows[position]): int(labels.taught[other]) for position, other in wrong}
-    return Assessment(
-        labels, state, contradicted, {int(rows[a]): int(rows[b]) for a, b in state.twins}
+    fitted = fitting.fit(
+        refitter.options,
+        refitter.encoder,
+        refitter.head,
+        examples,
+        [labelled_item(pile, labels, row) for row in nones],
+        head_state=guesses.scorer.state,
+        before_fold=check,
     )
+    assert fitted.held is not None
+    suspects = selection.suspects(fitted.held)
+    contradicted = {int(rows[position]): int(labels.taught[other]) for position, other in suspects}
+    pairs = [rows[list(pair)].tolist() for pair in groups.near_copies(pile.vectors[rows])]
+    pairs = [pair for pair in pairs if labels.own[pair[0]] != labels.own[pair[1]]]
+    twins = {one: other for pair in pairs for one, other in (pair, pair[::-1])}
 
-
-def measure(
-    pile: Pile,
-    labels: Labels,
-    assessment: Assessment,
-    limit: float | None,
-    is_outdated: Callable[[], bool],
-) -> Distances:
-    means = np.asarray(assessment.state.decision.means)
-    nones = np.flatnonzero(labels.own == NONE)[-_MAX_COMPARED:]
-    step = len(labels.examples) // _MAX_COMPARED + 1
-    known = np.concatenate([means, pile.vectors[labels.examples[::step]]])
-    nearest = np.zeros(len(labels.own), np.float32)
-    is_like_none = np.zeros(len(labels.own), bool)
-    for start in range(0, len(nearest), _ROWS_AT_ONCE):
-        if is_outdated():
-            raise Outdated
-        part = slice(start, min(start + _ROWS_AT_ONCE, len(nearest)))
-        vectors = pile.vectors[part]
-        nearest[part] = np.maximum(1 - (vectors @ means.T).max(1), 0)
-        if len(nones):
-            to_none = (vectors @ pile.vectors[nones].T).max(1)
-            is_like_none[part] = to_none > (vectors @ known.T).max(1)
-    is_like_none &= labels.own == UNLABELLED
-    limit = assessment.state.report.max_distance if limit is None else limit
-    return Distances(labels, nearest, limit, is_like_none)
+    like_none = [np.zeros(0, int)]
+    some = pile.vectors[rows[:: len(rows) // _MAX_COMPARED + 1]]
+    known = np.concatenate([fitted.scorer.means, some])
+    for start in range(0, labels.count if len(nones) else 0, ROWS_AT_ONCE):
+        check()
+        vectors = pile.vectors[start : min(start + ROWS_AT_ONCE, labels.count)]
+        to_none = (vectors @ pile.vectors[nones[-_MAX_COMPARED:]].T).max(1)
+        like_none.append(start + np.flatnonzero(to_none > (vectors @ known.T).max(1)))
+    return Assessment(labels, fitted, contradicted, twins, np.concatenate(like_none))

@@ -1,18 +1,31 @@
-"""The images that have been embedded so far. Files with equal content are one image."""
+"""The images that have been read so far. Files with equal content are one image."""
 
-import dataclasses
+import enum
 import itertools
 import os
 import tempfile
 import threading
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
+from scone_tf.encoding.pixels import Encoded
+from scone_tf.images.notes import Note
+from scone_tf.items.item import Item, Rejection
+from scone_tf.labelling import groups
+from scone_tf.review.store import File
+
+
+class Place(enum.IntEnum):
+    """Where an image's file is. Of several equal files, the greatest counts."""
+
+    GONE = 0
+    ELSEWHERE = 1
+    PILE = 2
+
 
 class FeatureFile:
-    """Rows of float32 in a temporary file, since a large pile's would take gigabytes of memory."""
+    """Rows of float32 in a temporary file. A map of it would count as gigabytes of memory."""
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -41,57 +54,77 @@ class FeatureFile:
             self._file.close()
 
 
-@dataclasses.dataclass
 class Pile:
     """One thread adds images, and others may read the first `count` of them meanwhile.
 
     Attributes:
-        root: The folder of photos, as an absolute path.
-        digests: Each image's content hash, which is also its id in the page.
-        rows: The position of each digest.
-        paths: Each image's files.
-        features: Each image's features, for the head.
+        root: The folder that paths are shown and stored from, as an absolute path.
+        ids: Each image's `Item.id`.
+        rows: The position of each id.
+        files: Each image's items with their places. Their labels mean nothing here.
         vectors: float32 [capacity, size], for similarity.
-        is_photo: bool [capacity], false for an example that lies elsewhere.
-        problems: The path of each file that gave no picture, and the reason.
+        places: int8 [capacity], of `Place`.
+        groups: int [count], each image's position in `group_names`, once all are read.
+        problems: What gave no picture, and why.
+        changed: For an image whose file showed another picture when it was labelled, the old id.
+        missing: The ids of the labelled images that are nowhere.
     """
 
-    root: Path
-    count: int = 0
-    digests: list[str] = dataclasses.field(default_factory=list)
-    rows: dict[str, int] = dataclasses.field(default_factory=dict)
-    paths: list[list[str]] = dataclasses.field(default_factory=list)
-    features: FeatureFile = dataclasses.field(default_factory=lambda: FeatureFile(0))
-    vectors: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 1), np.float32))
-    is_photo: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, bool))
-    problems: list[tuple[str, str]] = dataclasses.field(default_factory=list)
-
-    def reserve(self, capacity: int, feature_size: int, vector_size: int) -> None:
-        self.features.size = feature_size
+    def __init__(self, root: Path, capacity: int, feature_size: int, vector_size: int) -> None:
+        self.root, self.count = root, 0
+        self.ids: list[str] = []
+        self.rows: dict[str, int] = {}
+        self.files: list[list[tuple[Item, Place]]] = []
+        self.notes: list[tuple[Note, ...]] = []
+        self.pictures: list[str | None] = []
+        self.features = FeatureFile(feature_size)
         self.vectors = np.zeros((capacity, vector_size), np.float32)
-        self.is_photo = np.zeros(capacity, bool)
+        self.places = np.zeros(capacity, np.int8)
+        self.is_blank = np.zeros(capacity, bool)
+        self.groups: np.ndarray | None = None
+        self.group_names: list[str] = []
+        self.problems: list[Rejection] = []
+        self.changed: dict[int, str] = {}
+        self.missing: list[str] = []
 
-    def add(
-        self, path: str, digest: str, features: np.ndarray, vector: np.ndarray, is_photo: bool
-    ) -> None:
-        row = self.rows.get(digest, self.count)
-        self.is_photo[row] |= is_photo
+    def add(self, image: Encoded, vector: np.ndarray, place: Place) -> None:
+        assert image.item.id and image.features is not None
+        row = self.rows.get(image.item.id, self.count)
+        self.places[row] = max(self.places[row], place)
         if row < self.count:
-            self.paths[row].append(path)
+            known = [*self.files[row], (image.item, place)]
+            self.files[row] = sorted(known, key=lambda file: (-file[1], file[0].path))
             return
-        self.features.write(row, features)
-        self.vectors[row] = vector
-        self.digests.append(digest)
-        self.paths.append([path])
-        self.rows[digest] = row
+        self.features.write(row, image.features)
+        self.vectors[row], self.is_blank[row] = vector, image.is_blank
+        self.ids.append(image.item.id)
+        self.files.append([(image.item, place)])
+        self.notes.append(image.notes)
+        self.pictures.append(image.picture)
+        self.rows[image.item.id] = row
         self.count += 1
 
-    def short(self, path: str) -> str:
-        """A path relative to the photos' folder, if it lies there. So that folder may move."""
-        return path.removeprefix(os.path.join(self.root, ""))
+    def item(self, row: int) -> Item:
+        return self.files[row][0][0]
 
-    def stored_paths(self, digests: Sequence[str]) -> dict[str, bytes]:
-        return {each: os.fsencode(self.short(self.paths[self.rows[each]][0])) for each in digests}
+    def in_order(self, rows: np.ndarray) -> np.ndarray:
+        """By their paths, which is the order of a burst."""
+        return np.array(sorted(rows.tolist(), key=lambda row: self.item(row).name), int)
 
-    def full(self, stored: bytes) -> str:
-        return os.path.join(self.root, os.fsdecode(stored))
+    def find_groups(self) -> None:
+        order = self.in_order(np.arange(self.count))
+        names = groups.names([self.item(row) for row in order], self.vectors[order])
+        positions = {name: position for position, name in enumerate(dict.fromkeys(names))}
+        numbers = np.zeros(self.count, int)
+        numbers[order] = [positions[name] for name in names]
+        self.group_names, self.groups = list(positions), numbers
+
+    def group_name(self, row: int) -> str | None:
+        return self.item(row).group if self.groups is None else self.group_names[self.groups[row]]
+
+    def short(self, path: str | None) -> str:
+        """A path from `root`, if it lies there. So that folder may move."""
+        return os.path.abspath(str(path)).removeprefix(os.path.join(self.root, ""))
+
+    def stored_file(self, row: int) -> File:
+        return File(self.short(self.item(row).path), self.pictures[row])

@@ -1,190 +1,227 @@
-"""One run of the app: the store, the pile, and a thread that keeps the findings up to date."""
+"""One run of the app: the store, the pile, and the threads that keep the findings up to date."""
 
 import contextlib
+import dataclasses
+import functools
 import threading
 import traceback
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from scone_tf.core.errors import InputError
-from scone_tf.review.findings import UNLABELLED, Findings, Labels
+from scone_tf.encoding.encoder import Encoder
+from scone_tf.heads.base import Head
+from scone_tf.items.item import Item, Items
+from scone_tf.labelling.options import Options
+from scone_tf.labelling.refitting import Refitter
+from scone_tf.labelling.scorer import comparable
+from scone_tf.review import learning
+from scone_tf.review.findings import Assessment, Decided, Findings, Guesses, Labels
+from scone_tf.review.merging import Import
 from scone_tf.review.pile import Pile
 from scone_tf.review.store import Outcome, Store
 from scone_tf.system.console import log
 
-if TYPE_CHECKING:
-    from scone_tf.review.model import Model
-
 _SECONDS_BETWEEN_ROUNDS = 2  # While images come in. A person's change starts a round at once.
-_SECONDS_FOR_THE_PAGE = 0.2  # The browser gets the processor to itself while it shows a result.
+_SECONDS_FOR_THE_PAGE = 0.3  # The page gets the processor to itself while it shows a result.
+# Leaving examples out would slow the next refit, so it waits for a pause that grows with its cost.
+_PAUSE_PER_EXAMPLE, _LONGEST_PAUSE = 0.001, 5
+
+
+@dataclasses.dataclass(frozen=True)
+class Inputs:
+    """What the command has listed.
+
+    Attributes:
+        source: The folder, the table or the file of boxes under review, as an absolute path.
+        rows: Those of `support`, with any guesses among them.
+        others: All further paths that flags name. Nothing is sorted into those.
+    """
+
+    source: Path
+    pile: Items
+    support: Path | None
+    rows: Sequence[Item]
+    others: Sequence[Path]
+
+
+class _Outdated(Exception):
+    """The labels changed while something was being computed from them."""
 
 
 class Session:
     """Any thread may call the methods.
 
     Attributes:
-        phase: 'starting', then 'embedding', then 'ready'.
-        files: How many files there are, of which `read` are done.
-        version: Grows with everything that the page could show.
+        files: How many files there are to read, of which `read` are done.
+        last_import: What `--support` did at this start.
         error: Why the model cannot follow the labels, if it cannot.
     """
 
-    def __init__(self, store: Store, pile: Pile, rejects: bool, limit: float | None) -> None:
-        self.store, self.pile = store, pile
-        self.model: Model | None = None
-        self.phase, self.files, self.read, self.version = "starting", 0, 0, 0
+    def __init__(
+        self, store: Store, inputs: Inputs, options: Options, encoder: Encoder, head: Head
+    ) -> None:
+        self.store, self.inputs, self.files, self.read = store, inputs, len(inputs.pile), 0
+        size, source = encoder.feature_size, inputs.source
+        vector_size = comparable(head, np.ones((1, size), np.float32)).shape[1]
+        # A labelled file that has changed may take two rows.
+        capacity = len(inputs.pile) + len(inputs.rows) + 2 * len(store.files)
+        self.pile = Pile(source if source.is_dir() else source.parent, capacity, size, vector_size)
+        self.refitter = Refitter(options, encoder, head, self.pile.features.read)
+        self.last_import: Import | None = None
         self.error: str | None = None
-        self._rejects, self._limit = rejects, limit
         self._changed = threading.Condition()
-        self._wake, self._closed = threading.Event(), False
-        self._revision, self._own = 0, np.zeros(0, np.int32)
-        self._stages: dict[str, Any] = dict.fromkeys(("guesses", "assessment", "distances"))
+        self._is_ready = self._is_closed = False
+        self._version, self._waiting, self._failed = 0, 0, None
+        self._decided = Decided.of(store, 0)
+        self._labels: Labels | None = None
+        self._guesses: Guesses | None = None
+        self._assessment: Assessment | None = None
         self._findings: Findings | None = None
-        self._learner = threading.Thread(target=self._keep_learning, name="learning", daemon=True)
+        self._threads = [
+            threading.Thread(target=self._keep, args=[step], name=step.__name__, daemon=True)
+            for step in (self._guess, self._assess)
+        ]
+        for thread in self._threads:
+            thread.start()
 
-    def begin(self, model: "Model", files: int) -> None:
-        """Makes room for the images of that many files, and for all that have a label."""
-        vector_size = model.comparable(np.ones((1, model.feature_size), np.float32)).shape[1]
+    @contextlib.contextmanager
+    def changing(self, *, is_ready: bool = False) -> Iterator[None]:
+        """Keeps other threads out while the block changes the pile or the store."""
         with self._changed:
-            capacity = files + len(self.store.labels)
-            self.pile.reserve(capacity, model.feature_size, vector_size)
-            self._own = np.full(capacity, UNLABELLED, np.int32)
-            self.model, self.files, self.phase = model, files, "embedding"
-            self._announce()
-        self._learner.start()
-
-    def add(self, files: Sequence[tuple[str, str, bool]], features: np.ndarray, read: int) -> None:
-        """Adds files, each as its path, its digest, and whether it is one of the photos."""
-        assert self.model is not None
-        vectors = self.model.comparable(features)
-        with self._changed:
-            for (path, digest, is_photo), row, vector in zip(files, features, vectors, strict=True):
-                self.pile.add(path, digest, row, vector, is_photo)
-                self._own[self.pile.rows[digest]] = self.store.labels.get(digest, UNLABELLED)
-            self.read += read
+            yield
+            self._is_ready |= is_ready
+            self._decided = Decided.of(self.store, self._decided.revision + 1)
+            self._labels = None
             self._announce()
 
-    def finish(self) -> None:
+    @contextlib.contextmanager
+    def adding(self) -> Iterator[None]:
+        """As `changing`, but only for the pile."""
         with self._changed:
-            self.phase = "ready"
+            yield
+            self._labels = None
             self._announce()
-        self._wake.set()
 
-    def change(self, edit: Callable[[Store], Outcome | None]) -> Outcome:
-        """Makes a change in the store, which has it on the disk before this returns."""
+    def change(self, edit: Callable[[Store], Outcome], rows: Sequence[int] = ()) -> Outcome:
+        """Makes a change, which is on the disk when this returns. It may label these `rows`."""
+        with self.changing():
+            self.store.note({self.pile.ids[row]: self.pile.stored_file(row) for row in rows})
+            return edit(self.store)
+
+    def ask_store(self, query: Callable[[Store], Any]) -> Any:
+        """For what changes no label."""
         with self._changed:
-            outcome = edit(self.store) or Outcome(None, 0)
-            if outcome.change is not None:
-                self._own[:] = UNLABELLED
-                for digest, label in self.store.labels.items():
-                    if (row := self.pile.rows.get(digest)) is not None:
-                        self._own[row] = label
-                self._revision += 1
-                self._announce()
-                self._wake.set()
-        return outcome
+            return query(self.store)
 
     def findings(self) -> Findings:
         with self._changed:
-            if self._findings is None:
-                count, store = self.pile.count, self.store
-                own, is_photo = self._own[:count].copy(), self.pile.is_photo[:count].copy()
-                labels = Labels(
-                    self._revision, own, is_photo, dict(store.classes), dict(store.upheld)
-                )
-                self._findings = Findings(labels, **self._stages, rejects=self._rejects)
+            self._labels = self._labels or Labels(self._decided, self.pile, self._is_ready)
+            self._findings = self._findings or Findings(
+                self._version, self._labels, self._guesses, self._assessment
+            )
             return self._findings
 
-    def with_guesses(self, seconds: float) -> Findings:
+    def followed(self, seconds: float) -> Findings:
         """Waits at most so long for the head to follow the last change."""
-
-        def has_followed() -> bool:
-            guesses = self._stages["guesses"]
-            return guesses is not None and guesses.labels.revision == self._revision
-
         with self._changed:
-            if self.phase != "starting":
-                self._changed.wait_for(lambda: self.error or has_followed(), seconds)
+            self._changed.wait_for(lambda: self.error or self.findings().is_followed, seconds)
             return self.findings()
 
     def settled(self) -> Findings:
-        """Waits until all stages agree. While images come in, the latest may be left out."""
+        """Waits until the model has followed every label, and has judged itself on them."""
+
+        def is_over() -> bool:
+            found = self.findings()
+            has_failed = self._failed == found.labels.key
+            is_whole = found.is_rescored or not found.labels.is_ready
+            return self._is_closed or has_failed or (found.is_assessed and is_whole)
+
         with self._changed:
-            if self.phase == "starting":
-                raise InputError("The model is still loading. Try again in a moment.")
-            wanted = self.findings().labels
-            self._wake.set()
-
-            def result() -> Findings | None:
-                guesses, distances = self._stages["guesses"], self._stages["distances"]
-                if guesses is None or guesses.labels.revision < wanted.revision:
-                    return None
-                is_whole = guesses.decision is None or (
-                    distances is not None and distances.labels is guesses.labels
-                )
-                if not is_whole or len(guesses.labels.own) < len(wanted.own):
-                    return None
-                return Findings(guesses.labels, **self._stages, rejects=self._rejects)
-
-            self._changed.wait_for(lambda: result() or self.error or self._closed)
-            if (found := result()) is None:
+            self._waiting += 1
+            self._changed.notify_all()
+            self._changed.wait_for(is_over)
+            self._waiting -= 1
+            if self._is_closed or self._failed == self.findings().labels.key:
                 raise InputError(self.error or "The app is stopping. Start it again.")
-            return found
+            return self.findings()
 
     def close(self) -> None:
         with self._changed:
-            self._closed = True
+            self._is_closed = True
             self._changed.notify_all()
-        self._wake.set()
-        if self._learner.is_alive():
-            self._learner.join()
-        with self._changed:
-            self.store.close()
+        for thread in self._threads:
+            thread.join()
         self.pile.features.close()
 
-    def _announce(self, **stages: Any) -> None:
+    def _announce(self) -> None:
+        self._findings = None
+        self._version += 1
+        self._changed.notify_all()
+
+    def _is_outdated(self, labels: Labels) -> bool:
+        return self._is_closed or self.findings().labels.key != labels.key
+
+    def _check(self, labels: Labels) -> None:
+        if self._is_outdated(labels):
+            raise _Outdated
+
+    def _pause(self, labels: Labels, seconds: float) -> None:
+        """Ends early if the labels change, or someone is waiting for the result."""
         with self._changed:
-            self._stages |= stages
-            self._findings = None
-            self.version += 1
-            self._changed.notify_all()
+            self._changed.wait_for(lambda: self._waiting or self._is_outdated(labels), seconds)
 
-    def _keep_learning(self) -> None:
-        done = None
-        while not self._closed:
-            self._wake.clear()
-            labels = self.findings().labels
-            if done != (labels.revision, len(labels.own)):
-                done, self.error = (labels.revision, len(labels.own)), None
-                try:
-                    self._learn(labels)
-                except Exception as error:  # The labels are safe, so the app goes on.
-                    if not isinstance(error, InputError):
-                        log.error("%s", traceback.format_exc())
-                    self.error = f"The model cannot follow your labels. {error}"
-                    self._announce(**dict.fromkeys(self._stages))
-            self._wake.wait(_SECONDS_BETWEEN_ROUNDS)
-
-    def _learn(self, labels: Labels) -> None:
-        from scone_tf.review import learning  # Late, since they import TensorFlow.
-        from scone_tf.review.model import Outdated
-
-        def is_outdated() -> bool:
-            return self._closed or self._revision != labels.revision
-
-        assert self.model is not None
-        earlier, assessment = self._stages["guesses"], self._stages["assessment"]
-        model, factor = self.model, self.findings().factor
-        with contextlib.suppress(Outdated):
-            for guesses in learning.guess(model, self.pile, labels, factor, earlier, is_outdated):
-                if guesses.decision is None:
-                    self._announce(guesses=guesses, assessment=None, distances=None)
+    def _keep(self, step: Callable[[Findings], None]) -> None:
+        """Takes the step again whenever anything has changed."""
+        seen = None
+        while True:
+            with self._changed:
+                while not self._is_closed and self._version == seen:
+                    self._changed.wait()
+                if self._is_closed:
                     return
-                self._announce(guesses=guesses)
-                self._wake.wait(_SECONDS_FOR_THE_PAGE)
-            if assessment is None or assessment.labels.key != labels.key:
-                assessment = learning.assess(model, self.pile, labels, is_outdated)
-            distances = learning.measure(self.pile, labels, assessment, self._limit, is_outdated)
-            self._announce(assessment=assessment, distances=distances)
+                found, seen = self.findings(), self._version
+            try:
+                if self._failed != found.labels.key:
+                    step(found)
+            except _Outdated:
+                pass
+            except Exception as error:  # The labels are safe, so the app goes on.
+                if not isinstance(error, InputError):
+                    log.error("%s", traceback.format_exc())
+                with self._changed:
+                    self.error = f"The model cannot follow your labels. {error}"
+                    self._failed, self._guesses, self._assessment = found.labels.key, None, None
+                    self._announce()
+
+    def _guess(self, found: Findings) -> None:
+        if found.is_rescored:
+            return
+        check = functools.partial(self._check, found.labels)
+        for guesses in learning.guess(self.refitter, self.pile, found, check):
+            with self._changed:
+                self._guesses, self._failed, self.error = guesses, None, None
+                if guesses.scorer is None:
+                    self._assessment = None
+                self._announce()
+            if not guesses.is_whole:
+                self._pause(found.labels, _SECONDS_FOR_THE_PAGE)
+        if not found.labels.is_ready:
+            self._pause(found.labels, _SECONDS_BETWEEN_ROUNDS)
+
+    def _assess(self, found: Findings) -> None:
+        guesses, labels = found.guesses, found.labels
+        if found.is_assessed or not (found.is_followed and guesses and guesses.is_whole):
+            return
+        pause = _SECONDS_FOR_THE_PAGE + _PAUSE_PER_EXAMPLE * len(labels.examples)
+        self._pause(labels, min(pause, _LONGEST_PAUSE))
+        check = functools.partial(self._check, labels)
+        check()
+        assessment = learning.assess(self.refitter, self.pile, guesses, check)
+        with self._changed:
+            check()
+            self._assessment = assessment
+            self._announce()

@@ -1,307 +1,471 @@
-"""A person's decisions: the classes, the labels, and the changes that led to them.
+"""A person's decisions: the classes, the labels, why each was given, and what was exported.
 
-Labels belong to a file's content, so they follow it through renames. Every change says what it
-expects to find, and leaves alone whatever another tab has changed since.
+An image is known by its `Item.id`, so its label follows the file through renames. Each change
+comes with the id of its action, and an action that arrives twice is done once.
 """
 
-import contextlib
 import dataclasses
 import json
-import sqlite3
+import os
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from scone_tf.core.errors import InputError
-from scone_tf.labelling.prediction import UNKNOWN
-from scone_tf.system import files
+import numpy as np
 
-FORMAT = 1
+from scone_tf.core.errors import InputError
+from scone_tf.review import database
+
 NONE = 0  # The label of an image that is of no class. Classes count from 1.
 MAX_NAME_LENGTH = 200
+# Why a label was given, where that has consequences. Otherwise it is the name of the view.
+AUDIT, UPHELD, ACCEPTED, IMPORTED = "audit", "upheld", "accepted", "imported"
 
-_APPLICATION_ID = int.from_bytes(b"scon")
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE classes (id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL UNIQUE);
-CREATE TABLE labels (image TEXT PRIMARY KEY, class INTEGER NOT NULL);
-CREATE TABLE upheld (image TEXT PRIMARY KEY, class INTEGER NOT NULL);
-CREATE TABLE paths (image TEXT PRIMARY KEY, path BLOB NOT NULL);
-CREATE TABLE imports (image TEXT PRIMARY KEY, name TEXT NOT NULL);
-CREATE TABLE changes (id INTEGER PRIMARY KEY AUTOINCREMENT, edits TEXT NOT NULL);
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
+_DIGITS = range(1, 10)
+_RESERVED_NAMES = ("unknown", "no class")
+
+# A class's number, a class's name (which may be new), `NONE`, or None for no label.
+Label = int | str | None
+
+
+class Decision(NamedTuple):
+    """An image's label, which is None if a person took it away or could not tell."""
+
+    label: int | None
+    why: str
+    change: int
+
+
+class Choice(NamedTuple):
+    """An image's label as the person saw it, and the one that they give it."""
+
+    seen: Label
+    target: Label
+    why: str
+
+
+class File(NamedTuple):
+    """Where an image was last seen, and the hash of its decoded picture if that is known."""
+
+    path: str
+    picture: str | None = None
 
 
 class Outcome(NamedTuple):
     """The change's number, or None if nothing changed, and the images changed and left alone."""
 
     change: int | None
-    changed: int
+    changed: int = 0
     skipped: int = 0
 
 
-@dataclasses.dataclass
-class _Edits:
-    """For each table, keys with their values before and after. None stands for absence."""
+@dataclasses.dataclass(frozen=True)
+class Drawing:
+    """The model's labels at the start of an audit, and the sample of them.
 
-    classes: list[tuple[int, str | None, str | None]] = dataclasses.field(default_factory=list)
-    labels: list[tuple[str, int | None, int | None]] = dataclasses.field(default_factory=list)
-    upheld: list[tuple[str, int | None, int | None]] = dataclasses.field(default_factory=list)
+    Attributes:
+        images: The ids of the images that the model had labelled.
+        labels: int32 [len(images)].
+        scores: float64 [len(images)].
+        known: How many further images of the pile the person had given each label.
+    """
+
+    images: list[str]
+    labels: np.ndarray
+    scores: np.ndarray
+    known: dict[int, int]
+    count: int
+    seed: int
+    rounds: int = 1
+    change: int = 0
 
 
 class Store:
-    """Each change is on the disk when its method returns. The caller keeps threads apart.
+    """The log of changes, and its present result. The caller keeps threads apart.
+
+    Each change is on the disk when its method returns.
 
     Attributes:
         classes: The name of each class, by its number. Numbers are never used twice.
-        labels: Each labelled image's class or `NONE`, by the image's digest.
-        upheld: The labels that the person has confirmed a second time.
-        paths: Where each image that ever had a label was last seen.
+        digits: The key of each class that has one.
+        labels: Each labelled image's class or `NONE`.
+        decisions: Each image's last decision that stands.
+        files: Where each image that ever had a decision was last seen.
+        last_change: The number of the newest change.
     """
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        try:
-            self._database = sqlite3.connect(path, check_same_thread=False)
-            self._prepare()
-            self._load()
-        except (sqlite3.Error, UnicodeDecodeError) as error:
-            raise InputError(
-                f"Cannot read the labels in {path}: {error}. Restore the file from a copy, or move "
-                "it away to start afresh."
-            ) from None
+        self._database = database.connect(path)
+        self._query = self._database.execute
+        self.labels: dict[str, int] = {}
+        self.decisions: dict[str, Decision] = {}
+        self._drawing: Drawing | None = None  # It lists the whole pile, so it is parsed once.
+        rows = self._query("SELECT image, path, picture FROM paths")
+        self.files = {image: File(os.fsdecode(path), picture) for image, path, picture in rows}
+        self._load(None)
 
     def close(self) -> None:
         self._database.close()
 
-    def find(self, name: str) -> int | None:
-        """The class of this name, in any case."""
-        wanted = _clean(name).casefold()
-        return next((n for n, known in [*self.classes.items()] if known.casefold() == wanted), None)
+    # Labels and classes
 
-    def label(
-        self, seen: Mapping[str, int | None], target: int | str | None, paths: Mapping[str, bytes]
-    ) -> Outcome:
-        """Gives images a class by number or by name, which may be new; or `NONE`; or no label.
+    def decide(self, action: str, choices: Mapping[str, Choice]) -> Outcome:
+        """Gives labels, but replaces none that the person has not seen. Call `note` first."""
+
+        def edit(change: int) -> Outcome:
+            allowed = {
+                image: choice
+                for image, choice in choices.items()
+                if self._has(image, choice.seen) or self._has(image, choice.target)
+            }
+            for name in {x.target for x in allowed.values() if isinstance(x.target, str)}:
+                if self._find(name) is None:
+                    check_name(name)
+            self._write_decisions(change, allowed)
+            skipped = len(choices) - len(allowed)
+            return Outcome(change if allowed else None, len(allowed), skipped)
+
+        is_answer = all(choice.why == AUDIT for choice in choices.values())
+        return self._act(action, "answer" if is_answer else "label", edit)
+
+    def add_class(self, action: str, name: str) -> Outcome:
+        def edit(change: int) -> Outcome:
+            check_name(name)
+            self._add_class(change, name)
+            return Outcome(change)
+
+        return self._act(action, "class", edit)
+
+    def rename_class(self, action: str, number: int, name: str) -> Outcome:
+        def edit(change: int) -> Outcome:
+            if name == self._name(number):
+                return Outcome(None)
+            check_name(name)
+            self._write_naming(change, number, name, self.digits.get(number))
+            return Outcome(change)
+
+        return self._act(action, "class", edit)
+
+    def remove_class(self, action: str, number: int, into: int | None, seen: int) -> Outcome:
+        """Moves the class's images `into` another, or takes their labels away.
 
         Args:
-            seen: Each image's label as the person saw it.
-            paths: Each image's path.
+            seen: The `last_change` when the person was told how many labels this affects.
         """
-        with self._transaction():
-            edits = _Edits()
-            if isinstance(target, str):
-                target = self._find_or_add(target, edits)
-            return self._relabel(seen, dict.fromkeys(seen, target), paths, edits)
 
-    def confirm(self, shown: Mapping[str, int], paths: Mapping[str, bytes]) -> Outcome:
-        """Makes the labels that were `shown` the person's, and upholds those that already are."""
-        upheld: list[tuple[str, int | None, int | None]] = [
-            (image, self.upheld.get(image), label)
-            for image, label in shown.items()
-            if self.labels.get(image) == label != self.upheld.get(image)
-        ]
-        with self._transaction():
-            return self._relabel(dict.fromkeys(shown), shown, paths, _Edits(upheld=upheld))
-
-    def add_class(self, name: str) -> Outcome:
-        self._check_free(_clean(name))
-        with self._transaction():
-            edits = _Edits()
-            self._find_or_add(name, edits)
-            return self._record(edits)
-
-    def rename_class(self, number: int, name: str) -> Outcome:
-        old, new = self._name(number), _clean(name)
-        if new == old:
-            return Outcome(None, 0)
-        self._check_free(new, but=number)
-        with self._transaction():
-            return self._record(_Edits([(number, old, new)]))
-
-    def remove_class(self, number: int, into: int | None = None) -> Outcome:
-        """Moves the class's images `into` another, or takes their labels away."""
-        name = self._name(number)
-        if into is not None and self._name(into) == name:
-            raise InputError("A class cannot be merged into itself. Choose another.")
-        members = [image for image, label in self.labels.items() if label == number]
-        with self._transaction():
-            return self._record(
-                _Edits([(number, name, None)], [(image, number, into) for image in members])
+        def edit(change: int) -> Outcome:
+            name = self._name(number)
+            if into is not None and self._name(into) == name:
+                raise InputError("A class cannot be merged into itself. Choose another.")
+            members = self._members(number, seen)
+            self._write_decisions(
+                change, {x: Choice(number, into, self.decisions[x].why) for x in members}
             )
+            self._write_naming(change, number, name, self.digits.get(number), into or NONE)
+            return Outcome(change, len(members))
 
-    def undo(self, change: int) -> Outcome:
-        """Takes back what is left of one change. The result is a change too, which can redo it."""
-        row = self._database.execute("SELECT edits FROM changes WHERE id = ?", (change,)).fetchone()
-        if row is None:
-            raise InputError("That change is not in this project. Reload the page.")
-        done = _Edits(**json.loads(row[0]))
-        classes = [(n, new, old) for n, old, new in done.classes if self.classes.get(n) == new]
-        for number, _, name in classes:
-            if name is not None:
-                self._check_free(name, but=number)
-        present = {None, NONE, *self.classes, *(number for number, _, _ in classes)}
-        labels = [
-            (image, new, old)
-            for image, old, new in done.labels
-            if self.labels.get(image) == new and old in present
-        ]
-        in_use = set((self.labels | {image: label for image, _, label in labels}).values())
-        classes = [edit for edit in classes if edit[2] is not None or edit[0] not in in_use]
-        upheld = [(i, new, old) for i, old, new in done.upheld if self.upheld.get(i) == new]
-        with self._transaction():
-            outcome = self._record(_Edits(classes, labels, upheld))
-        return outcome._replace(skipped=len(done.labels) - len(labels))
+        return self._act(action, "class", edit)
 
-    def take_examples(self, names: Mapping[str, str], paths: Mapping[str, bytes]) -> Outcome:
-        """Takes the labels of `--support` that are new or have changed there since the last time.
+    def set_undone(self, action: str, earlier_action: str, undone: bool) -> Outcome:
+        """Undoes or redoes an action. An image that has a later decision keeps that."""
 
-        So giving the same examples again does not overrule what was decided in the app.
-        """
-        earlier = dict(self._database.execute("SELECT image, name FROM imports"))
-        with self._transaction():
-            edits, targets = _Edits(), {}
-            numbers = {name: NONE for name in names.values() if name.casefold() == UNKNOWN}
-            for image, name in names.items():
-                if earlier.get(image) != name and (image in earlier or image not in self.labels):
-                    if name not in numbers:
-                        numbers[name] = self._find_or_add(name, edits)
-                    targets[image] = numbers[name]
-            self._database.executemany("REPLACE INTO imports VALUES (?, ?)", names.items())
-            seen = {image: self.labels.get(image) for image in targets}
-            return self._relabel(seen, targets, paths, edits)
+        def edit(_: int) -> Outcome:
+            found = self._query(
+                "SELECT change FROM actions JOIN changes ON changes.id = change "
+                "WHERE actions.id = ? AND undone != ?",
+                (earlier_action, undone),
+            ).fetchone()
+            if found is None:
+                return Outcome(None)
+            removed = "SELECT class FROM namings WHERE change = ? AND successor IS NOT NULL"
+            for (number,) in [] if undone else self._query(removed, found).fetchall():
+                self._members(number, found[0])
+            self._query("UPDATE changes SET undone = ? WHERE id = ?", (undone, *found))
+            images = self.images_of(found[0])
+            later = sum(self.decisions[x].change > found[0] for x in images if x in self.decisions)
+            return Outcome(found[0], len(images) - later, later)
 
-    def note_paths(self, paths: Mapping[str, bytes]) -> None:
-        with self._transaction():
-            self._write_paths(paths)
+        return self._act(action, None, edit)
 
-    def carry_over(self, successors: Mapping[str, str]) -> Outcome:
-        """Passes labels on from files' earlier contents to their present ones."""
-        moved = {
-            old: new
-            for old, new in successors.items()
-            if new not in self.labels and old in self.labels
+    def images_of(self, change: int) -> list[str]:
+        rows = self._query("SELECT image FROM decisions WHERE change = ?", (change,))
+        return [image for (image,) in rows]
+
+    def names(self) -> dict[str, int | None]:
+        """Every name that a class has or had, and the class that it means today, if any."""
+        rows = self._query(
+            "SELECT name, class FROM namings JOIN changes ON id = change WHERE NOT undone "
+            "ORDER BY change"
+        )
+        heirs = self.heirs()
+        former = {name: heirs[n] if heirs[n] in self.classes else None for name, n in rows}
+        return former | {name: number for number, name in self.classes.items()}
+
+    def heirs(self) -> dict[int, int]:
+        """For every class that there ever was, the one that it was merged into, or itself."""
+        successors = dict(self._query("SELECT class, successor FROM names"))
+        heirs = {}
+        for number in successors:
+            line = [number]
+            while line[-1] not in self.classes and successors[line[-1]] not in (None, NONE, *line):
+                line.append(successors[line[-1]])
+            heirs[number] = line[-1]
+        return heirs
+
+    def last_names(self) -> dict[int, str]:
+        """As `classes`, but with those that are gone."""
+        return dict(self._query("SELECT class, name FROM names"))
+
+    # Files
+
+    def note(self, files: Mapping[str, File]) -> None:
+        """Records where images are, and what they show."""
+        new = {image: file for image, file in files.items() if self.files.get(image) != file}
+        if new:
+            rows = [(image, os.fsencode(path), picture) for image, (path, picture) in new.items()]
+            with database.transaction(self._database, self.path):
+                self._database.executemany("REPLACE INTO paths VALUES (?, ?, ?)", rows)
+            self.files |= new
+
+    def carry_over(self, successors: Mapping[str, str]) -> None:
+        """Passes on all that is known of images whose files have new bytes for the same picture."""
+        pairs = [(new, old) for old, new in successors.items()]
+        if not pairs:
+            return
+        with database.transaction(self._database, self.path):
+            for table in ("decisions", "paths", "copies", "conflicts"):
+                update = f"UPDATE OR REPLACE {table} SET image = ? WHERE image = ?"
+                self._database.executemany(update, pairs)
+            for change, text in self._query("SELECT change, images FROM audits").fetchall():
+                images = json.dumps([successors.get(image, image) for image in json.loads(text)])
+                self._query("UPDATE audits SET images = ? WHERE change = ?", (images, change))
+        self.files |= {new: self.files[old] for new, old in pairs}
+        self._drawing = None
+        self._load(None)
+
+    # Tables. A name is a class's, "" for no class, or None for no label.
+
+    def copies(self) -> dict[str, dict[str, str | None]]:
+        """For each export and each import, the names that it gave the images when last seen."""
+        found: dict[str, dict[str, str | None]] = {}
+        for source, image, name in self._query(
+            "SELECT source, image, name FROM copies JOIN changes ON id = change "
+            "WHERE NOT undone ORDER BY change"
+        ):
+            found.setdefault(os.fsdecode(source), {})[image] = name
+        return found
+
+    def record_export(self, source: str, names: Mapping[str, str | None]) -> None:
+        with database.transaction(self._database, self.path):
+            self._write_copies(0, {source: names})
+
+    def take(
+        self,
+        action: str,
+        choices: Mapping[str, Choice],
+        conflicts: Mapping[str, str | None],
+        copies: Mapping[str, Mapping[str, str | None]],
+    ) -> Outcome:
+        """Records an import. Names are taken as they are spelt."""
+
+        def edit(change: int) -> Outcome:
+            if not choices and not conflicts:
+                self._write_copies(self.last_change_that_stands(), copies)
+                return Outcome(None)
+            self._write_decisions(change, choices)
+            self._write_copies(change, copies)
+            rows = [(image, change, name) for image, name in conflicts.items()]
+            self._database.executemany("INSERT INTO conflicts VALUES (?, ?, ?)", rows)
+            return Outcome(change, len(choices), len(conflicts))
+
+        return self._act(action, "import", edit)
+
+    def last_change_that_stands(self) -> int:
+        return self._query("SELECT max(id) FROM changes WHERE NOT undone").fetchone()[0]
+
+    def undone(self) -> set[int]:
+        return {change for (change,) in self._query("SELECT id FROM changes WHERE undone")}
+
+    def conflicts(self) -> dict[str, str | None]:
+        """The names that a table gave against the app's labels, with no decision since."""
+        rows = self._query(
+            "SELECT image, name, max(change) FROM conflicts JOIN changes ON id = change "
+            "WHERE NOT undone GROUP BY image"
+        )
+        return {
+            image: name
+            for image, name, change in rows
+            if image not in self.decisions or self.decisions[image].change < change
         }
-        labels: list[tuple[str, int | None, int | None]] = []
-        for old, new in moved.items():
-            labels += [(new, None, self.labels[old]), (old, self.labels[old], None)]
-        with self._transaction():
-            self._write_paths({new: self.paths[old] for old, new in moved.items()})
-            return self._record(_Edits(labels=labels))
 
-    def _prepare(self) -> None:
-        database = self._database
-        database.execute("PRAGMA synchronous = EXTRA")
-        if not database.execute("SELECT count(*) FROM sqlite_schema").fetchone()[0]:
-            database.executescript(_SCHEMA)
-        if database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
-            raise InputError(f"scone_tf did not write {self.path}. Choose another --project.")
-        files.check_format(self.path, database.execute("PRAGMA user_version").fetchone()[0], FORMAT)
-        if (verdict := database.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
-            raise sqlite3.DatabaseError(verdict)
+    # The audit
 
-    def _load(self) -> None:
-        read = self._database.execute
-        self.classes: dict[int, str] = dict(read("SELECT id, name FROM classes"))
-        self.labels: dict[str, int] = dict(read("SELECT image, class FROM labels ORDER BY rowid"))
-        self.upheld: dict[str, int] = dict(read("SELECT image, class FROM upheld"))
-        self.paths: dict[str, bytes] = dict(read("SELECT image, path FROM paths"))
-        if set(self.labels.values()) - {NONE, *self.classes} or self.labels.keys() - self.paths:
-            raise sqlite3.DatabaseError("a label lacks its class or its path")
+    def begin_audit(self, action: str, drawing: Drawing) -> Outcome:
+        def edit(change: int) -> Outcome:
+            arrays = drawing.labels.astype("<i4").tobytes(), drawing.scores.astype("<f8").tobytes()
+            images, known = json.dumps(drawing.images), json.dumps(list(drawing.known.items()))
+            row = change, drawing.count, drawing.seed, images, *arrays, known
+            self._query("INSERT INTO audits VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+            return Outcome(change)
 
-    @contextlib.contextmanager
-    def _transaction(self) -> Iterator[None]:
-        """Keeps what is in memory equal to what is on the disk, also when writing fails."""
-        before = dict(self.classes), dict(self.labels), dict(self.upheld), dict(self.paths)
-        try:
-            with self._database:
-                yield
-        except BaseException as error:
-            self.classes, self.labels, self.upheld, self.paths = before
-            if isinstance(error, sqlite3.Error):
+        return self._act(action, "audit", edit)
+
+    def extend_audit(self, action: str) -> Outcome:
+        return self._act(action, "round", Outcome)
+
+    def release_answers(self, action: str) -> Outcome:
+        """Lets the model learn from an audit's answers, as any other change does too."""
+        return self._act(action, "release", Outcome)
+
+    def held_answers(self) -> set[str]:
+        """The images whose label the model must not learn yet, so that it stays as audited."""
+        rows = self._query(
+            "SELECT image FROM decisions JOIN changes ON id = change WHERE NOT undone AND change > "
+            "(SELECT max(id) FROM changes WHERE NOT undone AND kind NOT IN ('answer', 'round'))"
+        )
+        return {image for (image,) in rows}
+
+    def drawing(self) -> Drawing | None:
+        """That of the latest audit."""
+        (change,) = self._query("SELECT max(change) FROM audits").fetchone()
+        if change is None:
+            return None
+        if self._drawing is None or self._drawing.change != change:
+            row = self._query("SELECT * FROM audits WHERE change = ?", (change,)).fetchone()
+            _, count, seed, images, labels, scores, known = row
+            self._drawing = Drawing(
+                images=json.loads(images),
+                labels=np.frombuffer(labels, "<i4"),
+                scores=np.frombuffer(scores, "<f8"),
+                known=dict(json.loads(known)),
+                count=count,
+                seed=seed,
+                change=change,
+            )
+        further = "SELECT count(*) FROM changes WHERE kind = 'round' AND id > ?"
+        (rounds,) = self._query(further, (change,)).fetchone()
+        return dataclasses.replace(self._drawing, rounds=1 + rounds)
+
+    def answers(self, drawing: Drawing) -> dict[str, int | None]:
+        """The labels given blind since then. None is a person who could not tell."""
+        condition = f"AND change > ? AND kind = 'answer' AND why = '{AUDIT}'"
+        rows = self._query(database.STANDING.format(condition), (drawing.change,))
+        return {image: label for image, label, _, _ in rows}
+
+    # The log
+
+    def _act(self, action: str, kind: str | None, edit: Callable[[int], Outcome]) -> Outcome:
+        """Makes one change, unless the action was done before. `edit` gets the change's number."""
+        with database.transaction(self._database, self.path):
+            receipt = "SELECT change, changed, skipped FROM actions WHERE id = ?"
+            if done := self._query(receipt, (action,)).fetchone():
+                return Outcome(*done)
+            outcome = edit(self.last_change + 1)
+            if kind and outcome.change is not None:
+                self._query("INSERT INTO changes (id, kind) VALUES (?, ?)", (outcome.change, kind))
+            self._query("INSERT INTO actions VALUES (?, ?, ?, ?)", (action, *outcome))
+            twice = "SELECT name FROM classes GROUP BY name HAVING count(*) > 1"
+            if clash := self._query(twice).fetchone():
                 raise InputError(
-                    f"Nothing was changed, because {self.path} cannot be written: {error}. Check "
-                    "the disk's free space, and that the folder is still in its place."
-                ) from None
-            raise
+                    f"There is already a class {clash[0]!r}. Choose another name, or merge the two."
+                )
+        if outcome.change is not None:
+            self._load(outcome.change)
+        return outcome
+
+    def _load(self, change: int | None) -> None:
+        """Reads the classes, and the labels that one change bears on, or all."""
+        if change is None:
+            stale, rows = list(self.decisions), self._query(database.STANDING.format(""))
+        else:
+            condition = "AND image IN (SELECT image FROM decisions WHERE change = ?)"
+            stale = self.images_of(change)
+            rows = self._query(database.STANDING.format(condition), (change,))
+        for image in stale:
+            self.decisions.pop(image, None)
+            self.labels.pop(image, None)
+        for image, label, why, made_by in rows:
+            self.decisions[image] = Decision(label, why, made_by)
+            if label is not None:
+                self.labels[image] = label
+        self.classes: dict[int, str] = dict(self._query("SELECT id, name FROM classes ORDER BY id"))
+        # A class that an undo brings back may find its digit taken. The newer one keeps it.
+        digits = self._query("SELECT digit, class FROM names WHERE digit ORDER BY class")
+        owners = {digit: number for digit, number in digits if number in self.classes}
+        self.digits = {number: digit for digit, number in owners.items()}
+        self.last_change: int = self._query("SELECT max(id) FROM changes").fetchone()[0]
+
+    def _find(self, name: str) -> int | None:
+        return next((number for number, known in self.classes.items() if known == name), None)
 
     def _name(self, number: int) -> str:
         if number not in self.classes:
             raise InputError("That class no longer exists. Choose another.")
         return self.classes[number]
 
-    def _check_free(self, name: str, but: int | None = None) -> None:
-        if (number := self.find(name)) not in (None, but):
-            raise InputError(
-                f"There is already a class {self.classes[number]!r}. Choose another name, or "
-                "merge the two."
-            )
+    def _has(self, image: str, label: Label) -> bool:
+        own = self.labels.get(image)
+        if isinstance(label, str):
+            return own is not None and self.classes.get(own) == label
+        return own == label
 
-    def _find_or_add(self, name: str, edits: _Edits) -> int:
-        name = _clean(name)
-        if (number := self.find(name)) is None:
-            number = self._database.execute(
-                "INSERT INTO classes (name) VALUES (?) RETURNING id", (name,)
-            ).fetchone()[0]
-            self.classes[number] = name
-            edits.classes.append((number, None, name))
+    def _members(self, number: int, seen: int) -> list[str]:
+        members = [image for image, label in self.labels.items() if label == number]
+        if any(self.decisions[image].change > seen for image in members):
+            raise InputError(
+                f"More images have been labelled as {self.classes[number]!r} meanwhile. Nothing "
+                "was changed. Look at them, and try again."
+            )
+        return members
+
+    def _add_class(self, change: int, name: str) -> int:
+        (number,) = self._query("SELECT coalesce(max(class), 0) + 1 FROM namings").fetchone()
+        new = self._query("SELECT digit FROM namings WHERE change = ?", (change,))
+        taken = {*self.digits.values(), *(digit for (digit,) in new)}
+        self._write_naming(change, number, name, next((x for x in _DIGITS if x not in taken), None))
         return number
 
-    def _relabel(
-        self,
-        seen: Mapping[str, int | None],
-        targets: Mapping[str, int | None],
-        paths: Mapping[str, bytes],
-        edits: _Edits,
-    ) -> Outcome:
-        for number in set(targets.values()):
-            if number is not None and number != NONE:
-                self._name(number)
-        wanted = [image for image, label in targets.items() if self.labels.get(image) != label]
-        allowed = [image for image in wanted if self.labels.get(image) == seen[image]]
-        edits.labels.extend((image, seen[image], targets[image]) for image in allowed)
-        self._write_paths(paths)
-        return self._record(edits)._replace(skipped=len(wanted) - len(allowed))
+    def _write_naming(
+        self, change: int, number: int, name: str, digit: int | None, successor: int | None = None
+    ) -> None:
+        row = number, change, name, digit, successor
+        self._query("INSERT INTO namings VALUES (?, ?, ?, ?, ?)", row)
 
-    def _write_paths(self, paths: Mapping[str, bytes]) -> None:
-        new = {image: path for image, path in paths.items() if self.paths.get(image) != path}
-        self._database.executemany("REPLACE INTO paths VALUES (?, ?)", new.items())
-        self.paths |= new
+    def _write_decisions(self, change: int, choices: Mapping[str, Choice]) -> None:
+        numbers: dict[Label, int | None] = {None: None, NONE: NONE}
+        for target in dict.fromkeys(choice.target for choice in choices.values()):
+            if isinstance(target, str):
+                numbers[target] = self._find(target) or self._add_class(change, target)
+            elif target:
+                # A class whose making was undone a moment ago comes back with this label.
+                is_undone = "SELECT 1 FROM names WHERE class = ? AND undone"
+                if not self._query(is_undone, (target,)).fetchone():
+                    self._name(target)
+                numbers[target] = target
+        if not self.files.keys() >= choices.keys():
+            raise ValueError("Note an image's file before its label.")
+        rows = [(image, change, numbers[x.target], x.why) for image, x in choices.items()]
+        self._database.executemany("INSERT INTO decisions VALUES (?, ?, ?, ?)", rows)
 
-    def _record(self, edits: _Edits) -> Outcome:
-        if edits == _Edits():
-            return Outcome(None, 0)
-        self._apply("classes", "id", self.classes, edits.classes)
-        self._apply("labels", "image", self.labels, edits.labels)
-        self._apply("upheld", "image", self.upheld, edits.upheld)
-        added = self._database.execute(
-            "INSERT INTO changes (edits) VALUES (?)", (json.dumps(vars(edits)),)
-        )
-        return Outcome(added.lastrowid, len(edits.labels) + len(edits.upheld))
-
-    def _apply(self, table: str, column: str, in_memory: dict, edits: Sequence[tuple]) -> None:
-        for key, _, value in edits:
-            self._database.execute(f"DELETE FROM {table} WHERE {column} = ?", (key,))
-            in_memory.pop(key, None)
-            if value is not None:
-                self._database.execute(f"INSERT INTO {table} VALUES (?, ?)", (key, value))
-                in_memory[key] = value
+    def _write_copies(self, change: int, copies: Mapping[str, Mapping[str, str | None]]) -> None:
+        for source, names in copies.items():
+            rows = [(os.fsencode(source), image, change, name) for image, name in names.items()]
+            self._database.executemany("REPLACE INTO copies VALUES (?, ?, ?, ?)", rows)
 
 
-def _clean(name: str) -> str:
-    name = unicodedata.normalize("NFC", " ".join(name.split()))
-    name = name.encode(errors="backslashreplace").decode()  # A folder's name may be any bytes.
-    if not name:
+def check_name(name: str) -> None:
+    """Refuses a typed name that could not be read, or told from the label for no class."""
+    categories = {unicodedata.category(letter) for letter in name}
+    if all(category[0] in "CZ" for category in categories):
         raise InputError("A class needs a name. Type one.")
+    if categories & {"Cc", "Cs"}:
+        raise InputError("That name has a control character in it. Type it again.")
     if len(name) > MAX_NAME_LENGTH:
         raise InputError(f"A class's name has at most {MAX_NAME_LENGTH} characters. Shorten it.")
-    if name.casefold() == UNKNOWN:
+    if name.casefold() in _RESERVED_NAMES:
         raise InputError(
-            f"{UNKNOWN!r} is the label for images of no class. Mark them as none, or choose "
-            "another name."
+            f"{name!r} is the label for images of no class. Press N for those, or choose another "
+            "name."
         )
-    return name

@@ -36,7 +36,7 @@ from scone_tf.learners.metric import MetricLearner
 from scone_tf.learners.proto_maml import ProtoMaml
 from scone_tf.learners.sur import SurLearner
 from scone_tf.learners.url import Url
-from scone_tf.review.store import Store
+from scone_tf.review.store import Choice, File, Store
 from scone_tf.storage import model_store
 from scone_tf.system import cli
 from tests.labelling import samples
@@ -156,7 +156,8 @@ def _classifiers():
 
 def _review_labels():
     store = Store(Path("labels.sqlite"))
-    store.label({"a": None, "b": None}, "grün", {"a": b"a.jpg", "b": b"b.jpg"})
+    store.note({image: File(f"{image}.jpg") for image in "ab"})
+    store.decide("first", dict.fromkeys("ab", Choice(None, "grün", "next")))
     store.close()
 
 

@@ -1,15 +1,17 @@
 import pytest
-from PIL import Image
 
-from tests.labelling import samples
 from tests.labelling.conftest import models  # noqa: F401
+from tests.review import running
+from tests.review.browsing import address, browser, chromium, network, visit  # noqa: F401
+from tests.review.pictures import write_photos
 
 
 @pytest.fixture
 def photos(tmp_path):
-    """Ten images of each colour. Each file's name starts with its colour's first letter."""
-    (folder := tmp_path / "photos").mkdir()
-    pictures, names = samples.pictures(dict.fromkeys(samples.COLOURS, 10), seed=2)
-    for number, (pixels, name) in enumerate(zip(pictures, names, strict=True)):
-        Image.fromarray(pixels).save(folder / f"{name[0]}{number % 10}.png")
-    return folder
+    return write_photos(tmp_path / "photos")
+
+
+@pytest.fixture
+def app(photos, models):  # noqa: F811
+    with running.started(photos, models["public"]) as found:
+        yield found

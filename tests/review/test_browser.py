@@ -1,213 +1,256 @@
-"""Drives the page in Chromium. With SCONE_TEST_BROWSER=1, a missing browser is a failure."""
+"""Drives the page in Chromium, mostly while the server does not answer."""
 
 import contextlib
 import csv
-import os
-import shutil
+import re
 import signal
 import threading
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from scone_tf.labelling.extraction import Extractor
+from scone_tf.encoding.encoder import Encoder
+from scone_tf.review import loading, views
 from scone_tf.review.__main__ import serving
 from tests.miniatures import start
 from tests.review import running
+from tests.review.browsing import press, settle, shown, stored, tile
+from tests.review.pictures import NAMES
 
 pytestmark = pytest.mark.slow
-expect.set_options(timeout=60_000)
 
 MARKUP = '<img src=x onerror="document.title=1">'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    names = ("chromium", "chromium-browser", "google-chrome")
-    path = next(filter(None, map(shutil.which, names)), None)
-    if path is None:
-        (pytest.fail if os.environ.get("SCONE_TEST_BROWSER") == "1" else pytest.skip)(
-            "needs Chromium on the PATH"
-        )
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a tab. No script may fail, and nothing may be loaded from elsewhere."""
-    context, faults = browser.new_context(viewport={"width": 1280, "height": 720}), []
-
-    def open_tab(address, view=""):
-        page = context.new_page()
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("request", lambda sent: sent.url.startswith(address) or faults.append(sent.url))
-        page.goto(f"{address}#{view}")
-        return page
-
-    yield open_tab
-    context.close()
-    assert faults == []
-
-
-@contextlib.contextmanager
-def served(photos):
-    with running.opened(photos) as session, serving(session, 0, [photos]) as address:
-        yield session, address
-
-
-@pytest.fixture
-def app(photos, models):
-    with served(photos) as (session, address):
-        running.load(session, models["public"])
-        yield session, address
-
-
-def tile(page, name):
-    return page.locator(f'.tile[title="{name}.png"]')
-
-
-def done(page, message):
-    expect(page.locator("#toast")).to_contain_text(message)
-    expect(page.locator("#content")).to_have_attribute("aria-busy", "false")
 
 
 def label(page, name, *images):
     for image in images:
         tile(page, image).click()
-    page.keyboard.press("l")
-    page.keyboard.type(name + "\n")
-    done(page, f"as {name}.")
+    page.keyboard.type(f"l{name}\n")
+    settle(page)
 
 
-def stored(session):
-    store = session.store
-    return {
-        store.paths[image].decode()[:2]: store.classes.get(number)
-        for image, number in store.labels.items()
-    }
+def click(page, name, within="body"):
+    page.locator(within).get_by_role("button", name=name).click()
 
 
-def test_from_an_empty_start_to_the_exports_by_mouse(app, visit, tmp_path):
-    session, address = app
+@pytest.fixture
+def taught(app, address, visit):
+    """The page with the model's guesses, and the labels so far."""
+    app.teach()
+    app.session.settled()
+    return visit(address, "unchecked"), stored(app)
+
+
+def test_from_an_empty_start_to_the_exports(app, address, visit, tmp_path):
     page = visit(address)
-    for _ in range(3):
-        expect(page.locator(".group").first).not_to_contain_text("labelled")
-        group = page.locator(".group").first
-        colour = group.locator(".tile").first.get_attribute("title")[0]
+    expect(page.locator("#accuracy")).to_have_text("Pile accuracy not measured yet")
+    groups = {
+        x.locator(".tile").first.get_attribute("title")[0]: x for x in page.locator(".group").all()
+    }
+    for colour, group in groups.items():
         group.locator(".tile").first.click()
-        group.locator(".tile").nth(2).click(modifiers=["Shift"])
-        group.get_by_role("combobox").fill(colour)
-        group.get_by_role("button", name="Label the 3 selected").click()
-        done(page, f"Labelled 3 images as {colour}.")
-    assert sorted(stored(session).values()) == list("bbbgggrrr")
-    expect(page.locator("#accuracy")).to_have_text("Accuracy 100% on your 9 examples")
+        for last in (4, 2):  # The second shrinks the range.
+            group.locator(".tile").nth(last).click(modifiers=["Shift"])
+        group.get_by_role("combobox").fill(NAMES[colour])
+        click(page, "Confirm", "#actions")
+    settle(page)
+    assert sorted((name[0], x[0]) for name, x in stored(app).items()) == [
+        (x, x) for x in "bbbgggrrr"
+    ]
 
-    page.locator("#classes a[title=g]").click()
-    expect(page.locator(".tile[title^=g]")).to_have_count(7)
-    expect(page.locator(".tile .near img")).to_have_count(7 * 3)
-    page.get_by_role("button", name="Select all").click()
-    page.get_by_role("button", name="Confirm").click()
+    app.session.settled()
+    page.get_by_role("link", name="Check at random").click()
+    click(page, "Check 6 images")
+    expect(page.locator(".tile")).to_have_count(6)
+    assert page.locator(".tile .label").all_text_contents() == ["Not checked"] * 6
+    digits = {
+        x.get_attribute("title")[0]: x.locator("kbd").inner_text()
+        for x in page.locator("#classes a").all()
+    }
+    press(page, "c " + " ".join(digits[name[0]] for name in shown(page)))
+    expect(page.locator("#accuracy")).to_have_text(
+        re.compile(r"Pile accuracy 100.0% \(\d+.\d% to 100")
+    )
+    expect(page.locator("#audit blockquote")).to_contain_text(
+        "Of 6 images drawn at random from the 21"
+    )
+
+    page.locator("#classes a[title=green]").click()
+    settle(page)
+    click(page, "Select all")
+    click(page, "Confirm", "#actions")
     expect(page.locator("#empty")).to_contain_text("No guesses to check")
-    page.get_by_role("button", name="Merge").click()
-    page.get_by_role("option", name="b", exact=True).click()
-    expect(page.locator("#tabs")).to_contain_text("Yours 13")
-    page.get_by_role("button", name="Delete").click()
-    page.locator("#ask").get_by_role("button", name="Delete").click()
+    click(page, "Merge", "#class-actions")
+    page.get_by_role("option", name="red", exact=True).click()
+    expect(page.locator("#ask")).to_contain_text("Your 10 labels of this class will become red")
+    click(page, "Merge", "#ask")
+    expect(page.locator("#title")).to_have_text("red")
+    expect(page.locator("#classes a[title=red] kbd")).to_have_text(digits["r"])
+    expect(page.locator("#accuracy")).to_contain_text("Pile accuracy 100.0%")
+    click(page, "Delete", "#class-actions")
+    click(page, "Delete", "#ask")
     expect(page.locator("#classes a")).to_have_count(1)
-    for classes in (2, 3):
-        page.get_by_role("button", name="Undo").click()
+    page.go_back()
+    expect(page.locator("#empty")).to_contain_text("This class no longer exists")
+    for classes, undone in ((2, "Deleted red"), (3, "Merged green into red")):
+        click(page, "Undo", "#top")
+        expect(page.locator("#toast")).to_contain_text(f"Undone: {undone}")
         expect(page.locator("#classes a")).to_have_count(classes)
 
-    page.get_by_role("button", name="Export").click()
+    click(page, "Export", "#top")
     with page.expect_download() as download:
-        page.get_by_role("button", name="Download CSV").click()
+        click(page, "CSV")
     rows = list(csv.DictReader(download.value.path().read_text().splitlines()))
-    assert [row["label"] for row in rows] == list(10 * "b" + 10 * "g" + 10 * "r")
-    assert sum(row["labelled_by"] == "person" for row in rows) == 16
-    page.get_by_role("button", name="Sort").click()
+    assert [row["label"][0] for row in rows] == list(10 * "b" + 10 * "g" + 10 * "r")
+    assert sum(row["labelled_by"] == "person" for row in rows) == len(stored(app))
+    click(page, "Sort")
     expect(page.locator("#export .result")).to_contain_text("Sorted 30 images")
-    assert len(list(tmp_path.glob("photos_sorted/g/*"))) == 10
+    assert len(list(tmp_path.glob("photos_sorted/green/*"))) == 10
 
 
-def test_by_keyboard_alone(app, visit):
-    session, address = app
+def test_keys_act_at_once_on_the_image_in_view(app, taught, network):
+    page, before = taught
+    names = shown(page)
+    with network.hanging():
+        press(page, "ArrowRight 1 2 3 z 1 c")
+        press(page, "Space ArrowRight Space n z")
+        expect(page.locator("#selected")).to_have_text("2 selected")
+        press(page, "2 Enter 3 ArrowRight")
+        expect(page.locator("#viewer .path")).to_have_text(f"{names[7]}.png")
+        page.keyboard.type("lRe\n")
+        expect(page.locator("#alert")).to_contain_text("Not saved yet: 11 actions")
+        assert stored(app) == before
+    settle(page)
+    meant = ["blue", "green", "blue", NAMES[names[3][0]], "green", "green", "red", "Re"]
+    assert stored(app) == before | dict(zip(names, meant, strict=False))
+
+
+def test_a_key_does_not_act_on_an_image_out_of_sight(app, taught):
+    page, before = taught
+    page.set_viewport_size({"width": 700, "height": 500})
+    names = shown(page)
+    tile(page, names[0]).click()
+    tile(page, names[-2]).click()
+    press(page, "c n")
+    tile(page, names[3]).click(button="right")
+    press(page, "1")
+    page.locator("#content").evaluate("box => box.scrollTop = box.scrollHeight")
+    press(page, "n")
+    expect(page.locator("#toast")).to_contain_text("Press the key again")
+    settle(page)
+    confirmed = {name: NAMES[name[0]] for name in (names[0], names[-2])}
+    assert stored(app) == before | confirmed | {names[-1]: "No class", names[3]: "blue"}
+
+
+def test_names_for_groups_can_be_typed_without_a_pause(app, address, visit, network):
+    page = visit(address, "groups")
+    groups = page.locator(".group").all()
+    first, second = (
+        [x.get_attribute("title")[:2] for x in g.locator(".tile").all()] for g in groups[:2]
+    )
+    groups[2].get_by_role("combobox").fill("half a na")
+    groups[0].get_by_role("combobox").focus()
+    network.fate = lambda: (0.1, "fine")
+    page.keyboard.type("No class\nbrown spot\n", delay=30)
+    settle(page)
+    assert stored(app) == dict.fromkeys(second, "brown spot")
+    assert [x.get_by_role("combobox").input_value() for x in groups] == [
+        "No class",
+        "",
+        "half a na",
+    ]
+    groups[0].get_by_role("combobox").fill("Brown  Spot ")
+    press(page, "Enter")
+    settle(page)
+    assert stored(app) == dict.fromkeys(first + second, "brown spot")
+
+
+def test_back_escape_and_a_reload_return_to_the_same_place(app, address, visit, monkeypatch):
+    monkeypatch.setattr(views, "PAGE_SIZE", 12)
     page = visit(address, "unchecked")
-    expect(page.locator(".tile")).to_have_count(30)
-    names = [each.get_attribute("title")[:2] for each in page.locator(".tile").all()]
-
-    def press(*keys):
-        for key in keys:
-            page.keyboard.press(key)
-
-    press("ArrowRight", "Shift+ArrowRight", "ArrowRight", "ArrowRight", "Space", "l", "x", "Enter")
-    done(page, "Labelled 3 images as x.")
-    expect(tile(page, names[2])).to_be_focused()
-    press("n")
-    done(page, "Marked 1 image")
-    press("Enter", "ArrowRight")
-    expect(page.locator("#viewer .path")).to_have_text(f"{names[5]}.png")
-    press("1")
-    done(page, "Labelled 1 image as x.")
-    press("Escape", "z")
-    done(page, "Undone.")
-    assert stored(session) == {names[0]: "x", names[1]: "x", names[3]: "x", names[2]: None}
-    press("Shift+Z")
-    done(page, "Done again.")
-    assert stored(session)[names[5]] == "x"
-    press("s")
-    expect(page.locator("#title")).to_have_text("Similar images")
-    press("j")
-    expect(page.locator("#title")).to_have_text("Groups to name")
-    expect(page.locator(".group").first).to_be_visible()
-    press("ArrowDown", "g", "y", "Enter")
-    done(page, "as y.")
+    first = shown(page)
+    press(page, "ArrowRight Space ]")
+    expect(page.locator("#pages span.soft")).to_have_text("13 to 24 of 30")
+    names = shown(page)
+    press(page, "ArrowRight ArrowRight")
+    for there, back in (
+        ("Enter", page.go_back),
+        ("s", page.go_back),
+        ("s", lambda: press(page, "Escape")),
+    ):
+        press(page, there)
+        settle(page)
+        back()
+        expect(page.locator("#viewer")).to_be_hidden()
+        expect(page.locator("#selected")).to_have_text("1 selected, 1 on other pages")
+        expect(tile(page, names[2])).to_be_focused()
+        assert shown(page) == names
+    press(page, "n Enter")
+    settle(page)
+    enlarged = page.locator("#viewer .path").inner_text()
+    page.reload()
+    expect(page.locator("#viewer .path")).to_have_text(enlarged)
+    assert stored(app) == {first[0]: "No class"}
+    press(page, "z")
+    settle(page)
+    assert stored(app) == {}
 
 
-def test_two_tabs_do_not_undo_each_other(app, visit):
-    session, address = app
-    first, second = visit(address, "unchecked"), visit(address, "unchecked")
-    tile(second, "b0").click()
-    label(first, "blue", "b0", "b1")
-    label(second, "red", "r0")
-    expect(second.locator("#toast")).to_contain_text("Left 1 image alone")
-    assert stored(session) == {"b0": "blue", "b1": "blue", "r0": "red"}
-    first.reload()
-    expect(first.locator(".tile")).to_have_count(27)
-    first.keyboard.press("z")
-    done(first, "Undone.")
-    assert stored(session) == {"r0": "red"}
+def test_an_undo_in_one_tab_leaves_the_others_decision(app, address, visit, taught, network):
+    (first, before), second = taught, visit(address, "unchecked")
+    name = shown(first)[0]
+    with network.hanging():
+        for page in (first, second):
+            tile(page, name).click()
+        press(first, "c")
+        second.route("**/api/action", lambda route: route.abort())
+        press(second, "c")
+    settle(first)
+    second.unroute("**/api/action")
+    settle(second)
+    press(first, "z")
+    settle(first)
+    assert stored(app) == before | {name: NAMES[name[0]]}
+
+
+def test_a_view_that_cannot_be_loaded_shows_no_other_views_images(taught, network):
+    page, _ = taught
+    network.fate = lambda: (0, "failed")
+    page.get_by_role("link", name="Marked as none").click()
+    expect(page.locator("#empty")).to_contain_text("This view cannot be loaded")
+    assert shown(page) == []
+    network.fate = lambda: (0, "fine")
+    expect(page.locator("#empty")).to_contain_text("No image is marked as none")
 
 
 def test_the_page_works_while_loading_and_with_odd_files(photos, models, visit, monkeypatch):
-    go_on, each = threading.Event(), Extractor.each
+    go_on, encode = threading.Event(), Encoder.encode_batches
 
-    def slowly(self, paths):
-        yield from each(self, paths[:20])
+    def slowly(self, items):
+        yield from encode(self, items[:20])
         go_on.wait(120)
-        yield from each(self, paths[20:])
+        yield from encode(self, items[20:])
 
-    monkeypatch.setattr(Extractor, "each", slowly)
+    monkeypatch.setattr(Encoder, "encode_batches", slowly)
     (photos / f"{MARKUP}.txt").write_text("no image")
-    with served(photos) as (session, address):
+    with running.opened(photos, models["public"]) as session, serving(session, 0, 1) as address:
         page = visit(address, "unchecked")
-        expect(page.locator("#empty")).to_contain_text("Loading the model")
-        loader = threading.Thread(target=running.load, args=(session, models["public"]))
+        expect(page.locator("#empty")).to_contain_text("Reading the images")
+        loader = threading.Thread(target=loading.load, args=[session])
         loader.start()
         expect(page.locator("#progress")).to_contain_text("Read 20 of 31")
         expect(page.locator(".tile")).to_have_count(session.pile.count)
-        name = page.locator(".tile").first.get_attribute("title")[:2]
-        label(page, MARKUP, name)
-        (photos / f"{name}.png").unlink()
+        label(page, MARKUP, shown(page)[0])
         go_on.set()
         loader.join()
         page.locator("#classes a").click()
         page.get_by_role("link", name="Yours 1").click()
         expect(page.locator("#title")).to_have_text(MARKUP)
-        expect(page.locator(".tile .picture.missing")).to_have_count(1)
         page.get_by_role("link", name="Unreadable files").click()
-        expect(page.locator("#problems td").first).to_have_text(f"{MARKUP}.txt")
+        expect(page.locator("#files td").first).to_have_text(f"{MARKUP}.txt")
         assert page.locator("img[src=x]").count() == 0
+        page.set_viewport_size({"width": 360, "height": 700})
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
 def test_a_killed_app_has_lost_nothing(photos, models, visit):

@@ -1,35 +1,41 @@
 // Talks to the server. Addresses are relative, since the page's own holds the token.
 
-export const NONE = 0; // The label of an image that is of no class.
+const STOPPED = "The server does not answer. If it has stopped, run scone review again, and open the address that it prints.";
+const PATIENCE_MILLISECONDS = 15000;
 
-const STOPPED =
-  "The server does not answer. All that was shown as done is saved. " +
-  "Run scone review again, and open the address that it prints.";
+// The server understood the request and declined it, so trying again would not help.
+export class Refusal extends Error {}
 
-async function request(address, options) {
-  const response = await fetch(address, options).catch(() => null);
-  if (!response || response.status === 403) throw new Error(STOPPED);
-  if (response.ok) return response;
-  const { error } = await response.json().catch(() => ({}));
-  throw new Error(error ?? `The server failed (${response.status}). Its terminal says why.`);
+async function request(address, options, read) {
+  let response, content;
+  try {
+    response = await fetch(address, options);
+    content = await (response.ok ? read(response) : response.json().catch(() => ({})));
+  } catch {
+    throw new Error(STOPPED);
+  }
+  if (response.ok) return content;
+  if (response.status === 403) throw new Error(STOPPED);
+  const message = content.error ?? `The server failed (${response.status}). Its terminal says why.`;
+  throw response.status < 500 ? new Refusal(message) : new Error(message);
 }
 
-export async function get(name, parameters = {}) {
-  return (await request(`api/${name}?${new URLSearchParams(parameters)}`)).json();
+export function get(name) {
+  return request(`api/${name}`, { signal: AbortSignal.timeout(PATIENCE_MILLISECONDS) }, (reply) => reply.json());
 }
 
-export async function post(name, body) {
-  const headers = { "Content-Type": "application/json" };
-  return (await request(`api/${name}`, { method: "POST", headers, body: JSON.stringify(body) })).json();
+export function post(name, body, { isLong = false } = {}) {
+  const signal = isLong ? null : AbortSignal.timeout(PATIENCE_MILLISECONDS);
+  const options = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body), signal };
+  return request(`api/${name}`, options, (reply) => reply.json());
 }
 
 export async function download(name) {
-  const file = await (await request(`export/${name}`)).blob();
   const link = document.createElement("a");
-  link.href = URL.createObjectURL(file);
+  link.href = URL.createObjectURL(await request(`export/${name}`, {}, (reply) => reply.blob()));
   link.download = name;
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60000);
 }
 
-export const imageAddress = (id, size = "small") => `images/${id}/${size}`;
+export const imageAddress = (id, size = "small") => `images/${encodeURIComponent(id)}/${size}`;

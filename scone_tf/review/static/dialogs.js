@@ -2,8 +2,9 @@
 
 import * as api from "./api.js";
 import { counted, element, find, findAll, fromTemplate, number } from "./dom.js";
-import { showPicture, verdict } from "./grid.js";
-import { className, shownLabel, sortedClasses, state } from "./state.js";
+import { showPicture } from "./grid.js";
+import { allSaved } from "./queue.js";
+import { classes, className, images, labelNamed, tidy } from "./state.js";
 
 for (const button of findAll("[data-close]")) {
   button.addEventListener("click", () => button.closest("dialog").close());
@@ -35,15 +36,18 @@ export function chooseClass({ title, allowNew, except }, choose) {
     items[active]?.scrollIntoView({ block: "nearest" });
   }
 
+  // Enter takes what was typed, and never a longer name that merely contains it.
   function filter() {
-    const typed = input.value.trim();
+    const typed = tidy(input.value);
+    const meant = labelNamed(typed);
     const place = (each) => each.name.toLowerCase().indexOf(typed.toLowerCase());
-    const isExact = (each) => each.name.toLowerCase() === typed.toLowerCase();
-    const matches = sortedClasses().filter((each) => each.id !== except && place(each) >= 0);
-    matches.sort((a, b) => isExact(b) - isExact(a) || (place(a) > 0) - (place(b) > 0));
+    const matches = classes().filter((each) => each.id !== except && place(each) >= 0);
+    matches.sort((a, b) => (b.id === meant) - (a.id === meant) || (place(a) > 0) - (place(b) > 0));
     choices = matches.map((each) => ({ text: each.name, value: each.id }));
-    if (allowNew && typed && !matches.some(isExact)) choices.push({ text: `New class “${typed}”`, value: typed });
-    active = 0;
+    if (allowNew && typed && !matches.some((each) => each.name === typed)) {
+      choices.splice(matches[0]?.id === meant ? 1 : 0, 0, { text: `New class “${typed}”`, value: typed });
+    }
+    active = typed ? 0 : -1;
     paint();
   }
 
@@ -52,10 +56,10 @@ export function chooseClass({ title, allowNew, except }, choose) {
   input.placeholder = allowNew ? "Type a class, old or new" : "Type a class";
   input.oninput = filter;
   input.onkeydown = (event) => {
-    const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    const step = { ArrowDown: 1, ArrowUp: -1, Tab: input.value && !event.shiftKey ? 1 : 0 }[event.key];
     if (!step || !choices.length) return;
     event.preventDefault();
-    active = (active + step + choices.length) % choices.length;
+    active = Math.max(Math.min(active + step, choices.length - 1), 0);
     paint();
   };
   find("form", dialog).onsubmit = (event) => {
@@ -66,7 +70,7 @@ export function chooseClass({ title, allowNew, except }, choose) {
   filter();
 }
 
-// Has a text field if `value` is given. Stays open with the reason if `act` fails.
+// Has a text field if `value` is given. Stays open if `act` gives an outcome with an error.
 export function ask({ title, text = "", value, button }, act) {
   const dialog = find("#ask");
   const input = find("input", dialog);
@@ -78,12 +82,13 @@ export function ask({ title, text = "", value, button }, act) {
   input.value = value ?? "";
   find("form", dialog).onsubmit = async (event) => {
     event.preventDefault();
-    try {
-      await act(input.value);
-      dialog.close();
-    } catch (error) {
-      find(".error", dialog).textContent = error.message;
-    }
+    const button = find(".primary", dialog);
+    if (button.disabled) return;
+    button.disabled = true;
+    const { error } = await act(tidy(input.value));
+    button.disabled = false;
+    if (error) find(".error", dialog).textContent = error;
+    else dialog.close();
   };
   dialog.showModal();
   input.select();
@@ -91,25 +96,40 @@ export function ask({ title, text = "", value, button }, act) {
 
 export const viewer = find("#viewer");
 
-export function enlarge(image) {
-  if (!image) return viewer.close();
-  showPicture(find(".picture", viewer), image, "large");
-  find("h2", viewer).textContent = className(shownLabel(image)) ?? "No label";
-  find(".verdict", viewer).textContent = verdict(image);
+// Shows the image in focus if `isLarge`. An image that is still being fetched leaves it empty.
+export function showViewer(grid, isLarge) {
+  const id = isLarge ? grid.focus : null;
+  if (isLarge && !viewer.open) {
+    viewer.showModal();
+    viewer.focus();
+  } else if (!isLarge && viewer.open) {
+    viewer.close();
+  }
+  viewer.classList.toggle("blank", !id);
+  if (!id) return delete viewer.dataset.id;
+  const image = images.get(id);
+  if (viewer.dataset.id !== id) {
+    viewer.dataset.id = id;
+    const box = find(".picture", viewer);
+    showPicture(box, id, "large");
+    const small = element("img", { alt: "", className: image.is_box ? "cutout" : "preview", src: api.imageAddress(id) });
+    box[image.is_box ? "append" : "prepend"](small);
+    const next = grid.ids[grid.ids.indexOf(id) + 1];
+    if (next) new Image().src = api.imageAddress(next, "large");
+  }
+  find("h2", viewer).textContent = grid.nameOf(grid.shown(id)) ?? "No label";
+  find(".verdict", viewer).textContent = grid.verdict(id);
+  find(".note", viewer).textContent = grid.notesOn(id).join(" ");
   find(".path", viewer).textContent = image.path + (image.copies > 1 ? ` (${image.copies} equal files)` : "");
-  find("h3", viewer).hidden = !image.nearest.length;
-  const examples = image.nearest.map((example) => {
+  const examples = grid.nearest(id).map((example) => {
     const figure = fromTemplate("example");
     find("img", figure).src = api.imageAddress(example.id);
     find("bdi", figure).textContent = className(example.label);
     find("small", figure).textContent = `Similarity ${example.similarity.toFixed(2)}`;
     return figure;
   });
+  find("h3", viewer).hidden = !examples.length;
   find(".examples", viewer).replaceChildren(...examples);
-  if (!viewer.open) {
-    viewer.showModal();
-    viewer.focus();
-  }
 }
 
 const exporting = find("#export");
@@ -121,6 +141,7 @@ async function runExport(work) {
   find(".result", exporting).textContent = "Working…";
   find(".error", exporting).textContent = "";
   try {
+    await allSaved();
     find(".result", exporting).textContent = await work();
   } catch (error) {
     find(".result", exporting).textContent = "";
@@ -131,23 +152,21 @@ async function runExport(work) {
 }
 
 for (const button of findAll("[data-download]", exporting)) {
-  const name = button.dataset.download;
-  button.addEventListener("click", () => runExport(() => api.download(name).then(() => `Sent ${name} to your downloads.`)));
+  button.addEventListener("click", () => {
+    const name = button.dataset.download;
+    runExport(() => api.download(name).then(() => `Sent ${name} to your downloads.`));
+  });
 }
 
 find("form", exporting).addEventListener("submit", (event) => {
   event.preventDefault();
   runExport(async () => {
-    const { sorted, vanished, folder } = await api.post("sort", Object.fromEntries(new FormData(event.target)));
+    const { sorted, vanished, folder } = await api.post("sort", Object.fromEntries(new FormData(event.target)), { isLong: true });
     return `Sorted ${counted(sorted, "image")} into ${folder}.` + (vanished ? ` Missing files: ${number(vanished)}.` : "");
   });
 });
 
 export function offerExports() {
-  const unread = state.phase === "ready" ? "" : " Images that have not been read yet are left out.";
-  const guessed = state.has_guesses ? state.counts.unchecked : 0;
-  find(".summary", exporting).textContent =
-    `You labelled ${counted(state.counts.labelled, "image")}, and the model ${number(guessed)}.${unread}`;
   find(".result", exporting).textContent = find(".error", exporting).textContent = "";
   exporting.showModal();
 }

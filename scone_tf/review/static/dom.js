@@ -12,6 +12,19 @@ export function element(tag, properties) {
   return Object.assign(document.createElement(tag), properties);
 }
 
+// Most calls change nothing, and should then cost no layout.
+export function setText(node, text) {
+  if (node.textContent !== text) node.textContent = text;
+}
+
+export function tableRows(rows) {
+  return rows.map((cells) => {
+    const row = element("tr");
+    row.append(...cells.map((textContent) => element("td", { textContent })));
+    return row;
+  });
+}
+
 export function markCurrent(link, isCurrent) {
   link.ariaCurrent = isCurrent ? "page" : null;
 }
