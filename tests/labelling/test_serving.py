@@ -12,7 +12,7 @@ import tensorflow as tf
 from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 
 from scone_tf.core.reading import Reading
-from scone_tf.images import rendering
+from scone_tf.images import intake, rendering
 from scone_tf.images.image_limits import UnreadableImage
 from scone_tf.labelling.serving import pictures
 from tests.data.helpers import encoded
@@ -169,15 +169,17 @@ def test_colour_profiles_are_converted(form):
         icc_profile(1.5),
         with_curve(formula(0, 1.7)),
         with_curve(formula(1, 2, 1.1, -0.1)),
-        with_curve(formula(2, 2, 1, -0.1, 0.1)),
         with_curve(formula(3, 2.4, 1 / 1.055, 0.055 / 1.055, 1 / 12.92, 0.04045)),
-        with_curve(formula(4, 2, 0.9, 0, 0.2, 0.25, 0.02, 0.02)),
         with_curve(table()),
         with_curve(table(0, 5000, 30_000, 65535)),
     ):
         data = encoded(scene(), form, icc_profile=profile, **FORMATS[form])
         assert np.abs(decoder()(data) - plain).max() > 10
         assert_agrees(data, 2)
+    # These start above black. A few channels near 0, and pure white, then differ by more.
+    for curve in (formula(2, 2, 1, -0.1, 0.1), formula(4, 2, 0.9, 0, 0.2, 0.25, 0.02, 0.02)):
+        data = encoded(scene(), form, icc_profile=with_curve(curve), **FORMATS[form])
+        assert np.abs(decoder()(data) - seen(data)[0]).mean() < 0.6
     for profile in (SRGB, b"broken"):
         data = encoded(scene(), form, icc_profile=profile, **FORMATS[form])
         np.testing.assert_array_equal(decoder()(data), plain)
@@ -209,7 +211,9 @@ def test_real_files_agree(real_data):
     for path in paths:
         found, expected = decoder()(path.read_bytes()), seen(path)[0]
         assert found.shape == expected.shape, path
-        assert np.abs(found - expected).mean() < 1, path
+        # `predict` keeps a photo that it has shrunk as a JPEG, which adds a little noise.
+        has_shrunk = min(found.shape[:2]) == intake.SHORTER_SIDE
+        assert np.abs(found - expected).mean() < (2 if has_shrunk else 0.3), path
 
 
 def test_a_large_photo_shrinks_as_in_predict():

@@ -52,7 +52,8 @@ def _converted(image: Tensor, profile: Tensor, is_grey: Tensor) -> Tensor:
         f"its colour profile is not one of curves and a matrix. {_REMEDY}",
     )
     stored = tf.stack([tag(colour + b"TRC") for colour in (b"r", b"g", b"b")])
-    curves = tf.map_fn(_curve, tf.where(is_grey, tag(b"kTRC"), stored), tf.float32)  # [3, 256]
+    stored = tf.where(is_grey, tag(b"kTRC"), stored)
+    curves = tf.map_fn(_curve, stored, fn_output_signature=tf.float32)  # [3, 256]
     to_xyz = tf.stack([_fixed_point(primary, 8, 3) for primary in tf.unstack(primaries)])
     matrix = tf.where(is_grey, tf.eye(3), tf.matmul(to_xyz, _xyz_to_linear_srgb()))
     # The profile's black becomes sRGB's, as under Little CMS's perceptual intent.

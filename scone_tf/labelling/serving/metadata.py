@@ -66,8 +66,9 @@ def numbers(
     wanted = tf.cast(count, tf.int32) * size
     found = tf.cast(tf.io.decode_raw(part(text, start, wanted), tf.uint8), tf.int64)
     digits = tf.reshape(tf.pad(found, [[0, wanted - tf.size(found)]]), [-1, size])
-    places = tf.constant([256**place for place in range(size)], tf.int64)
-    return tf.reduce_sum(digits * tf.where(big_endian, places[::-1], places), 1)
+    places = [256**place for place in range(size)]
+    falling, rising = tf.constant(places[::-1], tf.int64), tf.constant(places, tf.int64)
+    return tf.reduce_sum(digits * tf.where(big_endian, falling, rising), 1)
 
 
 def file_format(encoded: Tensor) -> Tensor:
