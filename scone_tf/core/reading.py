@@ -34,8 +34,9 @@ class Reading:
         bands: One band to show as grey, or three as red, green and blue, counted from 1. By
             default they are the first three.
         page: Which page, slice or frame, counted from 1. By default it is the first.
-        framing: 'pad' or 'squash' fits the whole picture into the model's square. 'crop' leaves
-            it to the model's own preprocessing, and that of public weights crops the centre.
+        framing: 'pad' or 'squash' fits the whole picture into the model's square, and 'crop'
+            leaves it to the model's own preprocessing. By default public weights that would crop
+            get 'pad', and a model that was trained here sees what it saw in training.
         background: 'white' or 'black', behind transparent parts. By default it is white, unless
             that would hide the picture.
         profiles: Convert RGB and grey images from their colour profiles to sRGB.
@@ -120,7 +121,8 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_enum(
         "framing",
         enum_values=FRAMINGS,
-        help="pad or squash keeps all of a wide picture in view. crop takes its centre.",
+        help="pad or squash keeps all of a picture in view, and crop takes its centre. When "
+        "labelling with public weights, the default is pad.",
         **own,
     )
     flags.DEFINE_enum(

@@ -20,7 +20,9 @@ from scone_tf.system import runtime
 # Decodes a JPEG or a PNG, and fits it into uint8 [image_size, image_size, 3] as a reading says.
 Frame = Callable[[bytes, Reading], np.ndarray]
 
-_WIDE = 2  # Beyond this ratio of its sides, a centre crop drops most of a picture.
+# From these ratios of its sides on, a crop gets a note: of most of a picture if the user asked for
+# it, and else of an ordinary photo's sides.
+_WIDE, _WIDE_UNASKED = 2, 1.3
 _SEE_ALL = "--framing=pad or --framing=squash keeps all of it in view"
 
 
@@ -110,7 +112,7 @@ class PixelReader:
                 )
             text = f"it is blank at the model's {len(pixels)} pixels; crop it to its subject"
             return (Note(BLANK, text),)
-        if cuts_sides and max(size) > _WIDE * min(size):
+        if cuts_sides and max(size) > (_WIDE if reading.framing else _WIDE_UNASKED) * min(size):
             kept = fraction * min(size) / max(size)
             return (
                 Note("crop", f"the centre crop keeps only {kept:.0%} of its length; {_SEE_ALL}"),

@@ -28,6 +28,9 @@ def settled(given: Reading | None, items: Sequence[Item], learner: EpisodicLearn
     sources, origin = [item.source for item in items], learner.origin
     reading = survey.with_task_windows(_inherited(given or Reading(), origin), sources)
     survey.tell(reading)
+    # A subject may be anywhere. Only a model that was trained here is known to want its own crop.
+    if reading.framing is None and origin.is_public and learner.preprocessing.crops:
+        reading = dataclasses.replace(reading, framing="pad")
     if reading.invert in (True, False):
         return reading
     drawn = [name for name, each in origin.readings.items() if each.invert == PAPER]

@@ -87,7 +87,8 @@ def test_a_lost_subject_is_noted_with_its_cause():
         found = reader(CROPPING, reading).each(items)
         return [" ".join(note.text for note in each.notes) for each in found]
 
-    fine, aside, dark, wide = notes(Reading())
+    assert "keeps only 66%" in notes(Reading())[0]
+    fine, aside, dark, wide = notes(Reading(framing="crop"))
     assert not fine
     assert aside.startswith("its centre crop") and "--framing=pad" in aside
     assert dark.startswith("it is blank")

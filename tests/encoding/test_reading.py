@@ -7,6 +7,7 @@ import pytest
 
 from scone_tf import InputError
 from scone_tf.core.origin import Origin
+from scone_tf.core.preprocessing import Preprocessing
 from scone_tf.core.reading import PAPER, Reading
 from scone_tf.encoding import reading
 from scone_tf.items.item import Item
@@ -24,6 +25,23 @@ def test_the_records_settings_are_inherited_unless_the_user_gives_others():
     assert settled({"scans": SCANS}) == SCANS
     found = settled({"scans": SCANS}, Reading(invert=False, window=(0, 9)))
     assert found == Reading(invert=False, window=(0, 9), bands=(3, 2, 1), framing="pad")
+
+
+@pytest.mark.parametrize(
+    ("stage", "preprocessing", "given", "expected"),
+    [
+        ("pretrain", Preprocessing(resize="shorter_side"), None, "pad"),
+        ("pretrain", Preprocessing(crop_fraction=0.9), None, "pad"),
+        ("pretrain", Preprocessing(resize="shorter_side"), "crop", "crop"),
+        ("pretrain", Preprocessing(), None, None),
+        ("finetune", Preprocessing(resize="shorter_side"), None, None),
+    ],
+)
+def test_public_weights_see_the_whole_picture(stage, preprocessing, given, expected):
+    origin = Origin("theirs", stage, unknown_data=True)
+    learner = types.SimpleNamespace(origin=origin, preprocessing=preprocessing)
+    found = reading.settled(Reading(framing=given), [Item(image=DRAWING)], learner)
+    assert found.framing == expected
 
 
 def test_a_source_without_deep_images_agrees_with_any_window():
