@@ -42,7 +42,8 @@ def with_metadata(
     from ai_edge_litert.tools import flatbuffer_utils
 
     model = flatbuffer_utils.read_model_from_bytearray(bytearray(content))
-    (graph,), (signature,) = model.subgraphs, model.signatureDefs
+    (signature,) = model.signatureDefs
+    graph = model.subgraphs[signature.subgraphIndex]  # A loop in a head adds further ones.
     # The converter leaves the outputs unordered and unnamed, and many apps take them by position.
     by_name = {each.name.decode(): each for each in signature.outputs}
     signature.outputs = [by_name[name] for name in outputs]
