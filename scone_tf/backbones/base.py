@@ -53,6 +53,11 @@ class Backbone(module.Module):
         """The architecture's name in results."""
         return type(self).__name__
 
+    @property
+    def map_channels(self) -> int | None:
+        """If the features are a flattened square map, its channels."""
+        return None
+
     def create_weights(self, rows: int, rng: np.random.Generator) -> None:
         """Creates all weights, with `rows` rows in each FiLM table."""
         raise NotImplementedError

@@ -37,6 +37,10 @@ class Conv4(Backbone):
         self.width, self.pooling = width, pooling
         self.units = [ConvNorm(f"conv{i + 1}", width if i else 3, width, 3) for i in range(4)]
 
+    @property
+    def map_channels(self) -> int | None:
+        return self.width if self.pooling == "flatten" else None
+
     def create_weights(self, rows: int, rng: np.random.Generator) -> None:
         for unit in self.units:
             unit.create_weights(rows, rng)

@@ -10,11 +10,16 @@ from scone_tf.heads.centroid import CosineHead, EuclideanHead
 from scone_tf.heads.cosine_prototypes import CosinePrototypeHead
 from scone_tf.heads.est import EstHead
 from scone_tf.heads.feat import FeatHead
+from scone_tf.heads.finetune import FinetuneHead
 from scone_tf.heads.generated import GeneratedHead
 from scone_tf.heads.laplacian_shot import LaplacianShotHead
 from scone_tf.heads.logistic import LogisticHead
 from scone_tf.heads.mahalanobis import MahalanobisHead
+from scone_tf.heads.matching import MatchingNetworksHead
 from scone_tf.heads.projection import ProjectedHead
+from scone_tf.heads.pt_map import PtMapHead
+from scone_tf.heads.relation import RelationHead
+from scone_tf.heads.simple_shot import SimpleShotHead
 from scone_tf.heads.tim import AlphaTimHead, TimHead
 from scone_tf.heads.view_ridge import ViewRidgeHead
 from scone_tf.heads.whitened import WhitenedHead
@@ -28,11 +33,16 @@ __all__ = [
     "EstHead",
     "EuclideanHead",
     "FeatHead",
+    "FinetuneHead",
     "GeneratedHead",
     "LaplacianShotHead",
     "LogisticHead",
     "MahalanobisHead",
+    "MatchingNetworksHead",
     "ProjectedHead",
+    "PtMapHead",
+    "RelationHead",
+    "SimpleShotHead",
     "TimHead",
     "ViewRidgeHead",
     "WhitenedHead",

@@ -86,6 +86,9 @@ class Head(Module):
                 f"tasks, but here the way is {way or 'variable'}. {remedy}"
             )
 
+    def expect_maps(self, channels: int) -> None:
+        """Comes before `create_weights` if the features are a flattened square map."""
+
     def create_weights(self, feature_size: int, rng: np.random.Generator) -> None:
         """Creates the head's own weights, if it has any."""
 

@@ -11,6 +11,7 @@ from scone_tf.heads.base import Head, is_padded, shots_of, summed, unit_length
 from scone_tf.layers.module import register
 
 _CALIBRATED_LOGIT = 10.0
+_COSINE_SCALE = 10.0
 
 
 def class_means(features: Tensor, labels: Tensor) -> Tensor:
@@ -30,6 +31,12 @@ def squared_distances(features: Tensor, means: Tensor) -> Tensor:
     features, means = features - centre, means - centre
     lengths = summed(ops.square(features), 1)[:, None] + summed(ops.square(means), 1)
     return lengths - 2 * ops.matmul(features, ops.transpose(means))
+
+
+def cosine_logits(support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+    """[query, way]. A backbone trains on these under a head that is meant for testing alone."""
+    means = unit_length(class_means(unit_length(support), labels))
+    return _COSINE_SCALE * ops.matmul(unit_length(query), ops.transpose(means))
 
 
 @register

@@ -6,9 +6,7 @@ import tensorflow as tf
 
 from scone_tf.core.episode import Episode, Tensor
 from scone_tf.heads.base import Head, unit_length
-from scone_tf.heads.centroid import class_means
-
-_TRAINING_SCALE = 10.0
+from scone_tf.heads.centroid import class_means, cosine_logits
 
 
 class Examples(NamedTuple):
@@ -49,6 +47,4 @@ class TransductiveHead(Head):
     def training_logits(
         self, support: Tensor, query: Tensor, episode: Episode
     ) -> tuple[Tensor, Tensor]:
-        """These methods are for testing alone, so a backbone trains on cosines to class means."""
-        means = unit_length(class_means(unit_length(support), episode.support_labels))
-        return _TRAINING_SCALE * tf.matmul(unit_length(query), means, transpose_b=True), 0.0
+        return cosine_logits(support, episode.support_labels, query), 0.0

@@ -258,6 +258,8 @@ class EpisodicLearner(Learner):
             for weight in self.backbone.replaceable_weights():
                 weight.trainable = False
         self._create_adapters(rng)
+        if channels := self.backbone.map_channels:
+            self.head.expect_maps(channels)
         self.head.create_weights(self.feature_size, rng)
 
     def objective(self, data: Any) -> Objective:

@@ -94,7 +94,8 @@ def untrained_on(source: EpisodicLearner, learner: EpisodicLearner) -> EpisodicL
     """A copy of `learner` on the source's weights, to be tested as it is."""
     if not isinstance(learner, EpisodicLearner):
         raise BadSetting("`learner` takes an object, such as ProtoMaml(). Mind the parentheses.")
-    if learner.head.fitting_episodes and type(learner.head) is not type(source.head):
+    is_fitted = type(learner.head) is type(source.head) and source.head.fitting_episodes
+    if learner.head.fitting_episodes and not is_fitted:
         raise InputError(
             f"{learner.head.title} must first see the training classes. Use `train` with "
             "--init_from and finetune_steps=0."

@@ -37,6 +37,7 @@ _SETTINGS_OF_FORMAT_1 = {
     **{f"Pretraining.{name}": value for name, value in _STAGE_SETTINGS_OF_FORMAT_1.items()},
     **{f"Finetuning.{name}": value for name, value in _STAGE_SETTINGS_OF_FORMAT_1.items()},
     "Pretraining.shards": "1",
+    "Classifier.cosine_scale": "None",
     "Finetuning.patience": "None",
 }
 

@@ -10,6 +10,7 @@ from scone_tf.core.errors import BadSetting, InputError
 from scone_tf.heads import laplacian_shot
 from scone_tf.heads.bd_cspn import BdCspnHead
 from scone_tf.heads.laplacian_shot import LaplacianShotHead
+from scone_tf.heads.pt_map import PtMapHead
 from scone_tf.heads.tim import AlphaTimHead, TimHead
 from tests.miniatures import make_episode, make_learner
 
@@ -19,6 +20,7 @@ HEADS = {
     "bd_cspn": BdCspnHead,
     "within_class": lambda: BdCspnHead(weighting="within_class"),
     "laplacian_shot": LaplacianShotHead,
+    "pt_map": lambda: PtMapHead(steps=2),
 }
 
 
@@ -130,6 +132,30 @@ def test_laplacian_shot(centre, steps, monkeypatch):
     monkeypatch.setattr(laplacian_shot, "_PAIRS_AT_ONCE", 5 * len(query))  # Four chunks.
     found = logits(LaplacianShotHead(steps=steps, centre=centre), *task())
     np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_pt_map():
+    labels = task()[1]
+    support, query = (np.sign(x) * np.abs(x) ** 0.5 for x in task()[::2])
+    support, query, means = prepared(support, labels, query, centre=True)
+
+    def transport(means):
+        plan = np.exp(-10 * distances(query, means))
+        for _ in range(1000):
+            plan *= len(query) / 3 / plan.sum(0)
+            plan /= plan.sum(1, keepdims=True)
+        return plan
+
+    for _ in range(20):
+        shares = np.vstack([np.eye(3)[labels], transport(means)])
+        means += 0.2 * ((shares / shares.sum(0)).T @ np.vstack([support, query]) - means)
+    found = special.softmax(logits(PtMapHead(), *task()), 1)
+    np.testing.assert_allclose(found, transport(means), atol=1e-3)
+
+
+def test_pt_map_shares_the_queries_equally_where_exponentials_underflow():
+    found = special.softmax(logits(PtMapHead(scale=200, steps=1), *task()), 1)
+    np.testing.assert_allclose(found.sum(0), 17 / 3, rtol=1e-2)
 
 
 def test_among_copies_no_query_is_its_own_neighbour():

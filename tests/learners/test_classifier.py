@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 from scipy.special import log_softmax
 
 from scone_tf.backbones.conv4 import Conv4
@@ -11,9 +12,9 @@ from tests import oracles
 from tests.miniatures import SIZE, make_episode, scramble
 
 
-@pytest.mark.parametrize("pad", [False, True])
-def test_loss_and_running_statistics_match_the_plain_computation(pad):
-    classifier = Classifier(momentum=0.75)
+@pytest.mark.parametrize(("pad", "cosine_scale"), [(False, None), (True, None), (False, 7.0)])
+def test_loss_and_running_statistics_match_the_plain_computation(pad, cosine_scale):
+    classifier = Classifier(momentum=0.75, cosine_scale=cosine_scale)
     classifier.attach(Conv4(8), Preprocessing(SIZE))
     classifier.create_heads([3, 2])
     images = make_episode((2, 3)).support_images
@@ -23,7 +24,11 @@ def test_loss_and_running_statistics_match_the_plain_computation(pad):
 
     weights = oracles.weights_of(classifier)
     network = oracles.Network(weights, np.ones(1))
-    logits = (network(images) @ weights["heads/kernel"] + weights["heads/bias"]).numpy()
+    features, kernel = np.asarray(network(images)), np.asarray(weights["heads/kernel"])
+    if cosine_scale:
+        logits = cosine_scale * (1 - cdist(features, kernel.T, "cosine"))
+    else:
+        logits = features @ kernel + np.asarray(weights["heads/bias"])
     own = [row[3:] if source else row[:3] for row, source in zip(logits, sources, strict=True)]
     loss = -np.mean([log_softmax(row)[label] for row, label in zip(own, labels, strict=True)])
     assert float(objective.loss) == pytest.approx(loss, rel=1e-5)

@@ -17,7 +17,9 @@ from scone_tf.heads.cosine_prototypes import CosinePrototypeHead
 from scone_tf.heads.est import EstHead
 from scone_tf.heads.feat import FeatHead
 from scone_tf.heads.mahalanobis import MahalanobisHead
+from scone_tf.heads.matching import MatchingNetworksHead
 from scone_tf.heads.projection import ProjectedHead
+from scone_tf.heads.relation import RelationHead
 from scone_tf.heads.whitened import WhitenedHead
 from scone_tf.layers import module
 from scone_tf.layers.conditioning import LogShotConditioning, ShotConditioning
@@ -66,6 +68,8 @@ LEARNERS = {
     "est": lambda: make_learner(head=EstHead(0.1)),
     "feat": lambda: make_learner(head=FeatHead(4, rate_multiplier=2)),
     "anil": lambda: make_learner(head=AnilHead(3, 2)),
+    "matching": lambda: make_learner(head=MatchingNetworksHead()),
+    "relation": lambda: make_learner(head=RelationHead()),
     "maml": lambda: conditioned(Maml, 3, 1),
     "first_order_maml": lambda: conditioned(Maml, 3, 1, first_order=True, statistics="frozen"),
     "proto_maml": lambda: conditioned(ProtoMaml, 1, statistics="support"),

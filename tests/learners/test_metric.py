@@ -33,7 +33,7 @@ def test_film_training_leaves_the_tables_and_the_scale():
 
 
 def test_penalties():
-    learner = make_learner(weight_decay=0.01, film_penalty=0.1)
+    learner = make_learner(weight_decay=0.01, film_penalty=0.1, penalised_rows="all")
     centres = {"kernel": (0.01, 0), "gamma": (0.1, 1), "beta": (0.1, 0)}
     expected = sum(
         factor * ((array - centre) ** 2).sum()
@@ -45,7 +45,7 @@ def test_penalties():
 
 
 def test_the_mixed_penalty_reaches_only_the_episodes_rows():
-    learner = make_learner(max_shot=40, film_penalty=0.1, penalised_rows="mixed")
+    learner = make_learner(max_shot=40, film_penalty=0.1)
     before = float(learner.objective(make_episode()).extra_loss)
     table = learner.backbone.film_tables()[0]
     table.assign(table.numpy() + 5 * (np.arange(40) > 30)[:, None])
