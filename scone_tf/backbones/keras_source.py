@@ -56,6 +56,13 @@ def _from_preset(preset: str) -> keras.Model:
         raise BadSetting(f"KerasHub cannot load {preset!r}: {_cause(error)}.") from None
 
 
+def check_self_contained(description: Any) -> None:
+    """Refuses a stored backbone that names a file or a preset, which loading would then open."""
+    is_keras = isinstance(description, dict) and description.get("kind") == "KerasBackbone"
+    if is_keras and not str(description["model"]).startswith("{"):
+        raise ValueError("its Keras backbone holds no architecture")
+
+
 class KerasSource(parts.Described):
     """Holds a Keras model where Keras does not take its weights for those of the backbone."""
 

@@ -71,10 +71,6 @@ class Origin:
         return cls(**fields, readings=readings)
 
     @property
-    def inverted(self) -> list[str]:
-        return [name for name, reading in self.readings.items() if reading.invert]
-
-    @property
     def is_public(self) -> bool:
         """Whether the weights are other people's, and no episodes of ours have trained them."""
         return self.unknown_data and self.stage == "pretrain"

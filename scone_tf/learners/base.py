@@ -11,6 +11,7 @@ from keras import ops
 
 from scone_tf.backbones.base import Backbone
 from scone_tf.backbones.embedding import Embedder, Execution, current_execution
+from scone_tf.backbones.keras_source import check_self_contained
 from scone_tf.core import parts
 from scone_tf.core.episode import Batch, Episode, Tensor
 from scone_tf.core.errors import BadSetting, InputError, check_number
@@ -132,10 +133,6 @@ class Learner(parts.Part, keras.Model):
             return execution
         return dataclasses.replace(execution, precision="float32")
 
-    def set_execution(self, execution: Execution) -> None:
-        embedder = functools.partial(Embedder, self.backbone, self.preprocessing)
-        self._embedder_for = functools.cache(embedder)
-
     def create_weights(self, rng: np.random.Generator) -> None:
         """Creates the backbone's weights if it has none, and then the learner's own."""
         raise NotImplementedError
@@ -170,6 +167,7 @@ class Learner(parts.Part, keras.Model):
         if not isinstance(learner, cls):
             raise ValueError("it describes no learner")
         if "backbone" in config:
+            check_self_contained(config["backbone"])
             preprocessing = Preprocessing(**config["preprocessing"])
             learner.attach(parts.build(config["backbone"]), preprocessing)
             learner.origin = Origin.from_json(config["origin"])

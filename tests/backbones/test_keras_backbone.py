@@ -98,3 +98,13 @@ def test_code_inside_a_model_is_neither_saved_nor_loaded(tmp_path):
     model.save(tmp_path / "model.keras")
     with pytest.raises(InputError, match="Lambda"):
         backbones.KerasBackbone(tmp_path / "model.keras")
+
+
+def test_a_stored_model_cannot_name_another_file(tmp_path):
+    small_keras_model().save(tmp_path / "other.keras")
+    learner = learners.MetricLearner()
+    learner.attach(backbones.KerasBackbone(tmp_path / "other.keras"), data.Preprocessing(16))
+    config = learner.get_config()
+    config["backbone"]["model"] = str(tmp_path / "other.keras")
+    with pytest.raises(InputError, match="holds no architecture"):
+        model_store.from_data(model_store.arrays(learner), config, tmp_path)
