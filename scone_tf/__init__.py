@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from scone_tf.core.errors import InputError
 
 if TYPE_CHECKING:
-    from scone_tf.api import evaluate_model, load_model, train_model
+    from scone_tf.api import evaluate_model, load_model, share_model, train_model
     from scone_tf.labelling.classifier import FewShotClassifier
     from scone_tf.labelling.embedding import embed_images
 
@@ -17,6 +17,7 @@ __all__ = [
     "embed_images",
     "evaluate_model",
     "load_model",
+    "share_model",
     "train_model",
 ]
 

@@ -14,6 +14,7 @@ Usage: scone COMMAND [--help | FLAGS]
   evaluate   Test a model on episodes.
   study      Run every method of one of the papers' tables.
   report     Make tables and figures from results.
+  share      Write a trained model as a folder with a model card.
 
 For a first look:
   scone samples
@@ -32,7 +33,7 @@ from scone_tf.system import cli
 
 COMMANDS = (
     "samples", "predict", "review", "audit", "suggest", "embed", "export",
-    "data_prep", "train", "evaluate", "study", "report",
+    "data_prep", "train", "evaluate", "study", "report", "share",
 )  # fmt: skip
 
 

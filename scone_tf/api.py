@@ -39,6 +39,27 @@ def load_model(model: Location) -> "EpisodicLearner":
     return model_store.load(os.fspath(model))
 
 
+def share_model(model: "Location | EpisodicLearner", output: Location) -> None:
+    """Writes a model as a folder with a model card, as `scone share` does. It uploads nothing.
+
+        scone_tf.share_model("runs/demo", "my_model")
+
+    Args:
+        model: A learner, or anything that `load_model` takes. A run's card gets its test results.
+        output: A folder that holds no model yet.
+    """
+    folder = files.user_path(output, "--output")
+    runtime.start_tensorflow()
+    from scone_tf.reporting import sharing
+
+    if isinstance(model, str | os.PathLike):
+        learner = load_model(model)
+        sharing.write(folder, learner, sharing.results_of(learner, Path(model).expanduser()))
+    else:
+        model.check_attached()
+        sharing.write(folder, model, [])
+
+
 def train_model(
     gin_config: Location | Sequence[Location],
     records_root: Location | None = None,

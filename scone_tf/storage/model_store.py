@@ -11,6 +11,7 @@ from scone_tf.core.errors import InputError
 from scone_tf.layers import module
 from scone_tf.learners.episodic import EpisodicLearner
 from scone_tf.storage import pretrained, run_dir
+from scone_tf.storage.pretrained import hub, meta_dataset
 from scone_tf.system import files, tensor_file
 
 
@@ -52,11 +53,17 @@ def read(path: Path) -> EpisodicLearner:
 
 
 def load(reference: str, stage: str = "finetune") -> EpisodicLearner:
-    """Opens a run folder, one of its stages' folders, a model file, or public weights.
+    """Opens a run folder, one of its stages' folders, a model file, or public or shared weights.
 
     Args:
         reference: A path, or hf://owner/model.
         stage: Which of a run's two models to prefer.
     """
-    public = pretrained.load(reference)
-    return public or read(run_dir.find_model(Path(reference).expanduser(), stage))
+    if repository := hub.find(reference):
+        if repository.json(hub.CONFIG).get("library_name") == hub.LIBRARY:
+            return read(repository.file(hub.WEIGHTS))
+        return pretrained.load(repository)
+    path = files.user_path(reference, "The model")
+    if checkpoint := meta_dataset.find(path):
+        return meta_dataset.load(checkpoint)
+    return read(run_dir.find_model(path, stage))

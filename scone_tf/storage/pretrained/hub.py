@@ -13,9 +13,15 @@ from scone_tf.system import files
 from scone_tf.system.console import log
 
 SCHEME = "hf://"
+LIBRARY = "scone_tf"  # The `library_name` of a model that was shared from here.
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 _SHARDS = f"{WEIGHTS}.index.json"
+# The default head's tables were trained on the features of these commits.
+_PINNED = {
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "facebook/dinov2-base": "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+}
 
 
 class Repository:
@@ -77,7 +83,8 @@ class _Remote(Repository):
             raise InputError(
                 f"{address} is not a model's address. Write it as {SCHEME}facebook/dinov2-small."
             )
-        self._repository, self._revision = match.groups()
+        self._repository = match[1]
+        self._revision = match[2] or _PINNED.get(match[1])
 
     def file(self, name: str) -> Path:
         import huggingface_hub  # Slow to import, and our own models do not need it.

@@ -5,6 +5,7 @@ import hashlib
 import http.server
 import io
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -96,6 +97,15 @@ def test_weights_are_downloaded_once_and_from_one_commit(hub, tmp_path):
     for address in ("hf://us/tiny", f"hf://us/tiny@{COMMIT}"):
         assert model_store.weights_id(model_store.load(address)) == model_store.weights_id(model)
     assert not hub.requests
+
+
+@pytest.mark.parametrize("name", ["facebook/dinov2-small", "facebook/dinov2-base"])
+def test_the_presets_weights_are_pinned_unless_a_revision_is_given(hub, name):
+    for address, revision in [(f"hf://{name}", "[0-9a-f]{40}"), (f"hf://{name}@main", "main")]:
+        hub.requests.clear()
+        with pytest.raises(InputError, match="The hub has no"):
+            model_store.load(address)
+        assert re.fullmatch(f"/{name}/resolve/{revision}/config.json", hub.requests[0])
 
 
 @pytest.mark.parametrize(
