@@ -17,6 +17,7 @@ from .journal import Journal, Written
 Place = tuple[int, int]  # A class's id, and a record's position in it.
 _SKETCH_SIDE, _SKETCH_LEVELS = 3, 4  # Of a picture's sketch, and how far a copy's may be from it.
 _COMPARED_SIDE, _COMPARED_LEVELS = 32, 16
+_LUMA = (0.299, 0.587, 0.114)
 _NEIGHBOURS = 4  # A fixed camera's frames all have one sketch, so only the nearest are compared.
 
 
@@ -53,8 +54,15 @@ def pairs(journal: Journal, written: Sequence[Written]) -> Iterator[tuple[Place,
     for first, second in sorted(candidates):
         one, other = _pixels(journal, places[first]), _pixels(journal, places[second])
         has_detail = np.ptp(one, (0, 1)).max() > 4 * rendering.BLANK_LEVELS
-        if has_detail and np.abs(one - other).max() <= _COMPARED_LEVELS:
+        if has_detail and _visible(one - other) <= _COMPARED_LEVELS:
             yield places[first], places[second]
+
+
+def _visible(difference: np.ndarray) -> float:
+    """The largest change of brightness, or of coarser colour, since a JPEG smears colour edges."""
+    brightness = difference @ _LUMA
+    coarse = difference.reshape(_COMPARED_SIDE // 4, 4, -1, 4, 3).mean((1, 3))
+    return max(np.abs(brightness).max(), np.abs(coarse).max())
 
 
 def _pixels(journal: Journal, place: Place) -> np.ndarray:

@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import shutil
@@ -113,6 +114,21 @@ def test_a_copy_that_was_saved_again_is_reported(tmp_path):
     made = convert(tmp_path)
     assert len(made.report["duplicates"]) == 1
     assert "train/a/2.jpg (train class 'a') = test/b/2.jpg (test class 'b')" in made.err
+
+
+@pytest.mark.parametrize("colour", [(220, 40, 20), (20, 60, 230)])
+def test_so_is_one_whose_colour_edges_were_smeared(tmp_path, colour):
+    def drawn(left):
+        pixels = np.full((64, 64, 3), 200, np.uint8)
+        pixels[17:45, left : left + 25] = colour
+        return pixels
+
+    first = encoded(drawn(21), "JPEG", quality=92)
+    copy = encoded(Image.open(io.BytesIO(first)), "JPEG", quality=40)
+    moved = encoded(drawn(22), "JPEG", quality=92)
+    write_files(tmp_path / "in", {"a/1.jpg": first, "b/copy.jpg": copy, "b/moved.jpg": moved})
+    (pair,) = convert(tmp_path).report["duplicates"]
+    assert [each["file"] for each in pair] == ["a/1.jpg", "b/copy.jpg"]
 
 
 def test_guesses_become_records_only_when_accepted(tmp_path):
