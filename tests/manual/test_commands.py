@@ -46,6 +46,8 @@ def inputs(tmp_path_factory, miniature_records, tiny_run):
     samples.write_folders(root)
     (root / "support").rename(root / "examples")
     (root / "query").rename(root / "photos")
+    boxes = [{"file": "photos/red/04.png", "detections": [{"bbox": [0, 0, 0.5, 0.5]}]}]
+    write_files(root, {"detections.json": json.dumps({"images": boxes})})
     class_folders(root / "my_birds", 3, 4)
     alphabets = ["background/Latin", "background/Tagalog", "evaluation/ULOG"]
     drawing = encoded(np.eye(105, dtype=bool))
