@@ -12,7 +12,7 @@ from scone_tf.core.errors import InputError
 from scone_tf.core.reading import Reading
 from scone_tf.data.spec import SPLITS
 from scone_tf.images import intake
-from scone_tf.items import digests, reader
+from scone_tf.items import digests, names, reader
 from scone_tf.items.item import ACCEPTED, MODEL, Item, Items, Rejection
 from scone_tf.system import console
 from scone_tf.system.console import log
@@ -105,6 +105,10 @@ def _read(options: Options) -> Items:
         )
     if len(options.labelled) > 1:
         reader.settle(found)
+        classes = {item.label for item in found.examples()}
+        found.warnings += [
+            x for x in names.doubts(sorted(classes), classes) if x not in found.warnings
+        ]
     Items(notes=found.notes, warnings=found.warnings).tell()  # The report lists the rejected.
     if not found.examples() and any(item.labelled_by == MODEL for item in found):
         raise InputError(

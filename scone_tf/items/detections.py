@@ -3,6 +3,7 @@
 Each format is a document that yields its boxes as `Detection`s, and can take a new label for each.
 """
 
+import functools
 import json
 import os
 import re
@@ -384,9 +385,8 @@ def read(
             author = None if label is None else _labelled_by(detection)
             sequence = detection.picture.get("seq_id")  # As in COCO Camera Traps.
             group = None if sequence is None else str(sequence)
-            columns = {"detector_confidence": str(detection.confidence or "")} if is_scored else {}
-            if detection.category:
-                columns["detector_category"] = detection.category
+            confidence = str(detection.confidence or "") if is_scored else None
+            columns = _columns(confidence, detection.category)
             found.items.append(
                 Item(path, label, author, box, group, split=detection.split, columns=columns)
             )
@@ -397,6 +397,12 @@ def read(
         found.notes.append(label_table.unsure_note(unsure, table))
     spellings.explain(found, document.path.name, set())
     return found
+
+
+@functools.lru_cache(4096)  # A million boxes then share a thousand of them.
+def _columns(confidence: str | None, category: str | None) -> dict[str, str]:
+    cells = {"detector_confidence": confidence, "detector_category": category}
+    return {heading: cell for heading, cell in cells.items() if cell is not None}
 
 
 def _is_below(confidence: object, least: float) -> bool:

@@ -139,7 +139,8 @@ class Spellings:
                 f"changed its spelling. {advice}"
             )
         for cell in sorted(used & strange_guesses):
-            if re.search(r"\d", cell):
+            is_number = self._by_number and _PRINTED_NUMBER.fullmatch(loose(cell))
+            if is_number or (self._by_date and len(_date_parts(loose(cell))) > 1):
                 raise InputError(
                     f"{table} has {cell!r} under `predicted`, which is no class of this "
                     f"classifier. A spreadsheet has rewritten it, or another classifier wrote "

@@ -1,6 +1,7 @@
 """The one reader of a user's images and labels: folders, tables, and other tools' exports."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -174,9 +175,9 @@ def settle(found: Items) -> None:
     """Keeps one item for each file or box. If people gave it two labels, it has none."""
     kept: dict[tuple, Item] = {}
     disputed: dict[tuple, list[Any]] = {}
-    repeats = 0
+    repeats, place = 0, functools.lru_cache(16)(os.path.normpath)  # Boxes share their file's.
     for item in found:
-        key = (os.path.normpath(item.path or ""), item.box)
+        key = (place(item.path or ""), item.box)
         earlier = kept.setdefault(key, item)
         if earlier is item:
             continue
@@ -215,8 +216,10 @@ def _accepted(item: Item) -> Item:
 def _describe(found: Items, table: LabelTable, classes: Sequence[Any]) -> None:
     """Names the classes, and counts what is no example."""
     named = sorted({str(item.label) for item in found if item.is_example})
-    listed = console.some(list(map(repr, named)), 30) or "none"
-    found.notes.append(f"The classes in {table} are {listed}.")
+    if named:
+        found.notes.append(
+            f"The classes in {table} are {console.some(list(map(repr, named)), 30)}."
+        )
     known = set(map(str, classes))
     if classes and (new := [repr(name) for name in named if name not in known]):
         found.warnings.append(

@@ -91,6 +91,15 @@ def write_record(folder: Path, entries: Iterable[Entry]) -> None:
     files.write_text(folder / RECORD, "".join(entry.line() for entry in entries))
 
 
+def vacated(folder: Path, entries: Iterable[Entry]) -> dict[str, list[Entry]]:
+    """The entries whose files the user has moved or deleted, by their marks."""
+    found: dict[str, list[Entry]] = {}
+    for entry in entries:
+        if not os.path.lexists(folder / entry.path):
+            found.setdefault(entry.mark, []).append(entry)
+    return found
+
+
 class SortedFolder:
     """Tells the files that sorting put under a label from those that a person put there."""
 
@@ -101,6 +110,7 @@ class SortedFolder:
         for entry in self._entries.values():
             for key in filter(None, (entry.content, entry.mark)):
                 self._by_identity[key].append(entry)
+        self._vacated = vacated(folder, self._entries.values())
         self._is_there = functools.cache(lambda name: (folder / name).is_dir())
 
     def add(self, found: Items, file: Path, name: str, split: str | None) -> None:
@@ -112,7 +122,7 @@ class SortedFolder:
             return
         digest = digests.of_file(file)
         marked = self._by_identity.get(_mark_or_none(file) or "", [])
-        if file.is_symlink() and marked and not {None, digest} & {x.content for x in marked}:
+        if file.is_symlink() and self._is_misled(file, in_place, marked, digest):
             reason = "it leads to no picture, or to another than the one that was sorted"
             found.rejected.append(Rejection(str(file), reason))
             return
@@ -128,6 +138,17 @@ class SortedFolder:
         authors = {entry.labelled_by for entry in unmoved} or {PERSON}
         author = PERSON if PERSON in authors else min(authors)
         found.items.append(Item(str(file), label, author, split=split))
+
+    def _is_misled(
+        self, link: Path, in_place: Entry | None, marked: list[Entry], digest: str | None
+    ) -> bool:
+        """Whether a link may have been made for another picture than its target is now."""
+        target = mark(link)
+        if in_place and in_place.mark == target:
+            return in_place.content not in (None, digest)
+        if moved := self._vacated.get(target):
+            return any(entry.content not in (None, digest) for entry in moved)
+        return bool(marked) and not {None, digest} & {entry.content for entry in marked}
 
 
 def _mark_or_none(path: Path) -> str | None:

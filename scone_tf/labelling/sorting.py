@@ -85,10 +85,11 @@ class _Sorter:
             self.entries = {}
         self._names = _folder_names(wanted, self.entries.values())
         self._by_original = {(x.original, x.box): x for x in self.entries.values()}
-        self._orphans: dict[tuple, list[Entry]] = collections.defaultdict(list)
+        self._by_content: dict[tuple, list[Entry]] = collections.defaultdict(list)
         for entry in self.entries.values():
-            if not os.path.exists(entry.original):
-                self._orphans[self._orphans_key(entry), entry.box].append(entry)
+            self._by_content[self._content_key(entry), entry.box].append(entry)
+        self._digest = functools.cache(digests.of_file)
+        self._vacated = sorted_folder.vacated(folder, self.entries.values())
         self._numbers: dict[str, Iterator[str]] = {}
 
     def _files(self) -> Iterator[Path]:
@@ -96,20 +97,22 @@ class _Sorter:
             if (self._folder / name).is_dir() and not listing.is_litter(name):
                 yield from listing.list_files(self._folder / name)
 
-    def _orphans_key(self, entry: Entry) -> str:
+    def _content_key(self, entry: Entry) -> str:
         """An entry of the first release has no digest. Its copy gives one, and its link a name."""
         known = entry.digest or digests.of_file(self._folder / entry.path)
         return known or os.path.basename(entry.original)
 
     @functools.cached_property
-    def _moved(self) -> set[str | None]:
-        """The marks and digests of the files that are not where sorting put them."""
-        found: set[str | None] = set()
+    def _moved(self) -> dict[str | None, list[Path]]:
+        """The files that are not where sorting put them, by their marks and digests."""
+        found: dict[str | None, list[Path]] = {}
         for file in self._files():
             entry = self.entries.get(file.relative_to(self._folder).as_posix())
             if entry is None or not self._is_untouched(entry):
-                found |= {digests.of_file(file), sorted_folder.mark(file)}
-        return found - {None}
+                content = None if file.is_symlink() else digests.of_file(file)
+                for key in filter(None, (content, sorted_folder.mark(file))):
+                    found.setdefault(key, []).append(file)
+        return found
 
     def sort(self, item: Item, record: Callable[[str], object]) -> None:
         """`record` takes each entry's line before its file appears, so no guess is unrecorded."""
@@ -154,9 +157,15 @@ class _Sorter:
                 place.unlink()
                 del self.entries[entry.path]
         for key in (wanted.digest, os.path.basename(wanted.original)):
-            if orphans := self._orphans.get((key, wanted.box)):
-                return orphans.pop(0)
+            for entry in self._by_content.get((key, wanted.box), ()):
+                if self.entries.get(entry.path) is entry and self._is_orphan(entry):
+                    return entry
         return None
+
+    def _is_orphan(self, entry: Entry) -> bool:
+        """Whether its original is gone, or is another picture now."""
+        now = self._digest(entry.original)
+        return now is None or entry.digest not in (None, now)
 
     def _is_untouched(self, entry: Entry) -> bool:
         place = self._folder / entry.path
@@ -174,7 +183,7 @@ class _Sorter:
         if earlier.labelled_by == PERSON and wanted.labelled_by != PERSON:
             return False
         if not os.path.lexists(place):
-            was_moved = bool(self._moved & {earlier.content or wanted.digest, earlier.mark})
+            was_moved = bool(self._moved.keys() & {earlier.content or wanted.digest, earlier.mark})
             return not was_moved and earlier.meaning != wanted.meaning
         # A tool against duplicates may have made the original a link to our copy.
         is_the_original = (
@@ -183,14 +192,23 @@ class _Sorter:
         return self._is_untouched(earlier) and not is_the_original
 
     def _follow(self, entry: Entry, original: str) -> None:
-        """Records where the original is now, and mends our link to it."""
+        """Records where the original is now, and mends our link to it, wherever that lies."""
         if entry.original == original:
             return
         place, mark = self._folder / entry.path, entry.mark
         if place.is_symlink() and self._is_untouched(entry):
             self._place(original, place)
             mark = sorted_folder.mark(place)
+        elif link := self._moved_link(entry):
+            self._place(original, link)
+            mark = sorted_folder.mark(link)
         self.entries[entry.path] = dataclasses.replace(entry, original=original, mark=mark)
+
+    def _moved_link(self, entry: Entry) -> Path | None:
+        """Where the user has put the entry's link, unless that could be another entry's."""
+        links = [file for file in self._moved.get(entry.mark, ()) if file.is_symlink()]
+        is_certain = len(links) == 1 and self._vacated.get(entry.mark) == [entry]
+        return links[0] if is_certain else None
 
     def _make(self, item: Item, wanted: Entry, name: str, record: Callable[[str], object]) -> None:
         original, crop = Path(wanted.original), None

@@ -74,12 +74,14 @@ def _read_pile(values: flags.FlagValues, source: Path, project: Path) -> Items:
     return found
 
 
-def _read_support(values: flags.FlagValues, root: Path, classes: Sequence[str]) -> list[Item]:
+def _read_support(
+    values: flags.FlagValues, root: Path, classes: Sequence[str], pile: Items
+) -> list[Item]:
     """A table that does not find its images is tried on the pile's folder, which may have moved."""
     support = reader.support_of(values)
     if support is None:
         return []
-    how = {"classes": classes, "accept_guesses": values.accept_guesses}
+    how = {"classes": classes, "accept_guesses": values.accept_guesses, "pile": pile}
     found, refusal = Items(), None
     try:
         found = reader.read(support, **how)
@@ -132,7 +134,7 @@ def opened(values: flags.FlagValues, arguments: list[str]) -> Iterator["Session"
     files.ensure_writable(project, "--project", private=not project.exists())
 
     with files.locked(project), contextlib.closing(Store(project / STORE)) as store:
-        rows = _read_support(values, root, list(store.names()))
+        rows = _read_support(values, root, list(store.names()), pile)
         groups.check_rule(values.group_by, [*rows, *pile])
         log.info("Opening the model.")
         runtime.start_tensorflow()

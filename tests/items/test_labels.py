@@ -82,6 +82,12 @@ def test_a_new_class_stays_one_and_is_named(read, name, new):
     assert verdicts(found) == [(new, "person")] and f"did not have: {new!r}" in found.warnings[0]
 
 
+@pytest.mark.parametrize("new", ["007", "7", "type 2", "1-2"])
+def test_a_later_classifiers_class_is_new_to_an_earlier_one(read, new):
+    found = read(OURS, f"{new},0.9,0.1,person,{new}", classes=["a", "type 1"])
+    assert verdicts(found) == [(new, "person")]
+
+
 def test_floats_are_no_corrections_even_without_a_classifier(read):
     assert verdicts(read(OURS, "1.0,0.9,0.1,model,1")) == [("1", "model")]
 

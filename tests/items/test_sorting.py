@@ -118,6 +118,24 @@ def test_a_link_to_a_replaced_photo_gives_it_no_label():
     assert verdicts() == {"b": ("dog", "person")}
 
 
+@both_modes
+def test_photos_that_swap_names_keep_their_entries_also_where_those_were_moved(mode):
+    sort(mode, "cat", "dog", "dog")
+    Path("out/cat/x.jpg").rename("out/dog/moved.jpg")
+    Path("photos/a/x.jpg").write_text("b")
+    Path("photos/b/x.jpg").write_text("a")
+    assert sorted(sort(mode, "dog", "cat", "dog").values()) == ["a", "b", "c"]
+    assert verdicts() == {"a": ("dog", "person"), "b": ("dog", "model"), "c": ("dog", "model")}
+
+
+def test_a_moved_link_does_not_label_the_photo_that_takes_its_originals_name():
+    sort("link", "cat", "dog")
+    Path("out/cat/x.jpg").rename("out/dog/moved.jpg")
+    Path("photos/a/x.jpg").write_text("next")
+    sort("link", "cat", "dog")
+    assert verdicts() == {"next": ("cat", "model"), "b": ("dog", "model")}
+
+
 def test_any_label_gets_a_plain_folder_of_its_own_and_keeps_it():
     labels = ["../up", "/", "..", ".hidden", "a/b", "a:b", "cat", "Cat", "é" * 300, RECORD, "con"]
     labels += ["#recycle", "x.", "a\0"]

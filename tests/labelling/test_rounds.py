@@ -10,10 +10,14 @@ import numpy as np
 import pytest
 
 from scone_tf import FewShotClassifier, InputError, predict, suggest
-from scone_tf.labelling import outputs, sorting
-from scone_tf.labelling.sorting import Labelled
-from tests.labelling import samples
+from scone_tf.items import reader
+from scone_tf.items.sorted_folder import RECORD
+from scone_tf.labelling import compiled, output
+from tests.data_prep.helpers import Converted, attempt
+from tests.labelling import rounds, samples
+from tests.labelling.rounds import read, run, write
 from tests.miniatures import assert_refused, call
+from tests.review import running
 
 
 @pytest.fixture
@@ -23,26 +27,54 @@ def here(tmp_path, monkeypatch, public):
     return samples.write_folders(tmp_path)
 
 
-def read(path):
-    with open(path, encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
+@pytest.fixture(autouse=True)
+def _no_compiling(monkeypatch):
+    """It takes longer than a whole round, and these tests never label a single file."""
+    monkeypatch.setattr(compiled, "store", lambda *_: None)
 
 
-def write(path, rows, **options):
-    with open(path, "w", encoding="utf-8-sig", newline="") as file:
-        writer = csv.DictWriter(file, list(rows[0]), **options)
-        writer.writeheader()
-        writer.writerows(rows)
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_random_rounds_lose_no_label_or_file_and_pass_no_guess_for_a_persons(here, models, seed):
+    person = rounds.Person(seed, models["public"])
+    for _ in range(30):
+        person.step()
+    person.sort()
+    person.learn_from_folder()
 
 
-def run(command, flags):
-    done = call(command, *flags.split())
-    assert done.status == 0, done.err
-    return done
+def test_a_guess_stays_a_guess_in_every_command(here, models):
+    model = f"--model={models['public']}"
+    run(predict, "--classifier=saved --query=query --output=guessed.csv --sort_into=sorted")
+    classifier = FewShotClassifier.load("saved")
+    for source in ("guessed.csv", "sorted"):
+        alone = [model, f"--support={source}", "--query=query"]
+        assert_refused(call(predict, *alone), "guesses are no examples")
+        assert_refused(attempt("folder", source, here / "records"), "a model's guesses")
+        for use in (classifier.score, FewShotClassifier(models["public"]).fit):
+            with pytest.raises(InputError, match="guesses"):
+                use(source)
+        added = run(predict, f"--classifier=saved --support={source} --query=query")
+        assert "12 examples" in added.err and "person" not in added.out
+        suggested = run(suggest, " ".join(alone))
+        assert {x["label"] for x in csv.DictReader(suggested.out.splitlines())} == {""}
+        flags = [f"--support={source}", f"--project=of_{source}"]
+        with running.started(here / "query", models["public"], *flags) as app:
+            assert not app.session.store.labels
 
-
-def contents(folder):
-    return {str(p.relative_to(folder)): p.read_bytes() for p in Path(folder).glob("*/*")}
+    accepting = "--support=guessed.csv --accept_guesses"
+    done = run(predict, f"{model} {accepting} --query=query --output=1.csv --save=1 --sort_into=2")
+    assert "6 examples" in done.err and "Leave-one-out accuracy" not in done.err
+    run(suggest, f"{model} --support=1.csv --output=3.csv")
+    run(predict, "--classifier=1 --query=query --output=4.csv")
+    with running.started(here / "query", models["public"], "--support=1.csv") as app:
+        Path("5.csv").write_bytes(app.download("labels.csv"))
+    for source in ("1.csv", "2", "3.csv", "4.csv", "5.csv"):
+        assert [item.labelled_by for item in reader.read(source)] == ["accepted"] * 6, source
+        with pytest.raises(InputError, match="guesses prove nothing"):
+            classifier.score(source)
+    made = Converted("folder", here / "1.csv", here / "records")
+    assert sorted(made.report["accepted"]) == sorted(row["path"] for row in read("1.csv"))
 
 
 def test_corrections_in_a_table_survive_the_next_rounds(here, models):
@@ -50,7 +82,7 @@ def test_corrections_in_a_table_survive_the_next_rounds(here, models):
     rows = read("1.csv")
     assert {row["labelled_by"] for row in rows} == {"model"}
     rows[0]["label"], rows[2]["labelled_by"], rows[4]["label"] = "red", "Person", "unknown"
-    write("1.csv", rows, delimiter=";")
+    write("1.csv", rows)
     expected = [
         ("red", "person"), ("blue sky", "model"), ("grün", "person"),
         ("grün", "model"), ("unknown", "person"), ("red", "model"),
@@ -64,7 +96,7 @@ def test_corrections_in_a_table_survive_the_next_rounds(here, models):
         assert "3 classes, 14 examples" in done.err
         assert [(x["label"], x["labelled_by"]) for x in read(f"{number + 1}.csv")] == expected
     done = run(predict, f"--model={models['public']} --support=3.csv --query=query --output=4.csv")
-    assert "3 surest rows stand in" in done.err
+    assert "2 classes, 2 examples" in done.err
     assert [x["labelled_by"] for x in read("4.csv")] == [by for _, by in expected]
 
 
@@ -79,7 +111,7 @@ def test_a_query_that_is_an_example_keeps_its_label_in_every_output(here, models
     assert (row["label"], row["labelled_by"], row["predicted"]) == ("blue sky", "person", "grün")
     assert Path("a.html").read_text().count("labelled by you") == 1
     assert Path("sorted/blue sky/02.png").samefile("query/grün/02.png")
-    record = map(json.loads, Path("sorted", sorting.RECORD).read_text().splitlines())
+    record = map(json.loads, Path("sorted", RECORD).read_text().splitlines())
     assert [x["path"] for x in record if x["labelled_by"] == "person"] == ["blue sky/02.png"]
 
 
@@ -106,23 +138,8 @@ def test_relabelling_and_removing_equal_a_fresh_fit(here, models, model):
         edited.remove([*paths[3:], paths[0]])
 
 
-def test_a_partial_table_stays_until_a_whole_one_holds_its_rows(tmp_path):
-    def job(text, stop):
-        with outputs.table(tmp_path / "out.csv") as write_line:
-            write_line(text)
-            if stop:
-                raise KeyboardInterrupt
-
-    for text in ("a\nb\n", "x\n", "a\n"):
-        with pytest.raises(KeyboardInterrupt):
-            job(text, stop=True)
-    assert sorted(path.read_text() for path in tmp_path.iterdir()) == ["a\n", "a\nb\n", "x\n"]
-    job("a\nb\nc\n", stop=False)
-    assert sorted(path.read_text() for path in tmp_path.iterdir()) == ["a\nb\nc\n", "x\n"]
-
-
 def test_a_second_job_cannot_take_the_same_output(here):
-    with outputs.claimed([Path("out.csv")]):
+    with output.claimed([Path("out.csv")]):
         done = call(predict, "--classifier=saved", "--query=query", f"--output={here}/out.csv")
     assert_refused(done, "Another job is writing")
     assert sorted(os.listdir()) == ["query", "saved", "support"]
@@ -143,52 +160,13 @@ def test_a_corrected_table_is_not_overwritten(here):
     assert_refused(call(predict, *flags.split(), "--support=query/out.csv"), "a file of its own")
 
 
-@pytest.mark.parametrize("mode", sorting.MODES)
-def test_sorting_touches_no_file_of_the_users(tmp_path, mode):
-    originals = [tmp_path / name / "x.jpg" for name in "abc"]
-    for path in [*originals, tmp_path / "out/cat/x.jpg"]:
-        path.parent.mkdir(parents=True)
-        path.write_text(path.parent.name)
-
-    def sort(*labels):
-        images = [
-            Labelled(str(p), name, "model") for p, name in zip(originals, labels, strict=True)
-        ]
-        return sorting.sort_into(tmp_path / "out", images, mode), contents(tmp_path / "out")
-
-    first = {"cat/x.jpg": b"cat", "cat/x-2.jpg": b"a", "cat/x-3.jpg": b"b", "dog/x.jpg": b"c"}
-    assert sort("cat", "cat", "dog") == sort("cat", "cat", "dog") == ([], first)
-    assert (tmp_path / "out/dog/x.jpg").is_symlink() == (mode == "link")
-    (tmp_path / "out/cat/x-3.jpg").unlink()
-    (tmp_path / "out/cat/x-3.jpg").write_text("edited")
-    assert sort("dog", "dog", "dog")[1] == {
-        "cat/x.jpg": b"cat", "cat/x-3.jpg": b"edited",
-        "dog/x.jpg": b"c", "dog/x-2.jpg": b"a", "dog/x-3.jpg": b"b",
-    }  # fmt: skip
-    assert [path.read_text() for path in originals] == ["a", "b", "c"]
-
-
-def test_any_label_gets_a_plain_folder_of_its_own(tmp_path):
-    labels = ["../up", "/", "..", ".hidden", "a/b", "a:b", "Cat", "cat", "é" * 300, sorting.RECORD]
-    images = []
-    for number, label in enumerate(labels):
-        (tmp_path / f"{number}.jpg").write_text(str(number))
-        images.append(Labelled(str(tmp_path / f"{number}.jpg"), label, "model"))
-    (tmp_path / "out").mkdir()
-    gone = Labelled(str(tmp_path / "gone.jpg"), "cat", "model")
-    assert sorting.sort_into(tmp_path / "out", [*images, gone], "link") == [gone.path]
-    folders = {name.split("/")[0].casefold() for name in contents(tmp_path / "out")}
-    assert len(folders) == len(labels)
-    assert not any(name.startswith(".") for name in folders)
-
-
 @pytest.mark.parametrize("folder", ["query/sorted", "support"])
 def test_sorting_into_an_input_is_refused(here, folder):
     done = call(predict, "--support=support", "--query=query", f"--sort_into={folder}")
     assert_refused(done, "outside it")
 
 
-def test_suggestions_lead_from_no_labels_to_a_classifier(here, models):
+def test_suggestions_lead_from_no_labels_to_a_classifier(here, models, only_exact_copies):
     flags = f"--model={models['public']} --query=support"
     run(suggest, f"{flags} --count=3 --output=1.csv")
     first = read("1.csv")
@@ -205,7 +183,7 @@ def test_suggestions_lead_from_no_labels_to_a_classifier(here, models):
     assert FewShotClassifier(models["public"]).fit("3.csv").score("query") == 1
 
 
-def test_suggest_finds_a_wrong_example_and_a_copy(here, models):
+def test_suggest_finds_a_wrong_example_and_a_copy(here, models, only_exact_copies):
     shutil.copy("query/grün/02.png", "support/blue sky/wrong.png")
     shutil.copy("support/grün/07.png", "support/grün/copy.png")
     done = run(suggest, f"--model={models['public']} --support=support --format=jsonl")
