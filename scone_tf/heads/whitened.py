@@ -4,8 +4,8 @@ import tensorflow as tf
 
 from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import check_number
-from scone_tf.heads.base import Head
-from scone_tf.heads.centroid import class_means, unit_length
+from scone_tf.heads.base import Head, unit_length
+from scone_tf.heads.centroid import class_means
 from scone_tf.layers.module import register
 
 

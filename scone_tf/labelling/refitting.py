@@ -9,8 +9,8 @@ from scipy import linalg
 from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import InputError
 from scone_tf.encoding.encoder import Encoder
-from scone_tf.heads.base import Head
-from scone_tf.heads.centroid import class_means, unit_length
+from scone_tf.heads.base import Head, unit_length
+from scone_tf.heads.centroid import class_means
 from scone_tf.labelling import fitting
 from scone_tf.labelling.options import Options
 from scone_tf.labelling.scorer import Scorer

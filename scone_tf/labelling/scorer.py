@@ -10,8 +10,8 @@ import tensorflow as tf
 
 from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import InputError
-from scone_tf.heads.base import Head
-from scone_tf.heads.centroid import class_means, unit_length
+from scone_tf.heads.base import Head, unit_length
+from scone_tf.heads.centroid import class_means
 from scone_tf.labelling.prediction import Scores, is_unknown
 
 _CHECKED_EXAMPLES = 8
