@@ -87,8 +87,9 @@ TUNERS = {
 }
 
 
-@pytest.fixture(params=LEARNERS)
+@pytest.fixture(params=LEARNERS, scope="module")
 def learner(request):
+    """Shared by the tests that change no weight."""
     return LEARNERS[request.param]()
 
 
@@ -124,13 +125,32 @@ def test_order_does_not_matter_but_for_the_classes_of_fixed_outputs(learner):
     np.testing.assert_allclose(found.numpy()[:, order], learner(episode), rtol=1e-4, atol=1e-4)
 
 
-def test_shared_features_give_the_same_logits(learner):
-    episode, shots = make_episode(), np.array([1, 3, 7])
-    if learner.adapts_to > AdaptsTo.SHOTS:
-        assert learner.statistics != "frozen" or not isinstance(learner, MetricLearner)
-        return
-    support, query = (features(learner, x, shots) for x in episode[0:3:2])
-    found = learner.head.classify(learner.head.adapt(support, episode.support_labels), query)
+def test_the_features_depend_on_no_more_than_adapts_to_says(learner):
+    """Callers reuse features on the strength of that."""
+    episode, other = make_episode(), make_episode(seed=1)
+    images, labels = episode[:2]
+
+    def embedded(images, labels):
+        return learner.embed(learner.adapt_encoder(images, labels)[0], episode.query_images)
+
+    changed = {
+        AdaptsTo.SHOTS: make_episode((2, 2, 2))[:2],
+        AdaptsTo.IMAGES: (other.support_images, labels),
+        AdaptsTo.LABELS: (images, labels[::-1]),
+    }
+    usual = embedded(images, labels)
+    seen = [part for part, given in changed.items() if distance([embedded(*given)], [usual]) > 1e-5]
+    assert max(seen, default=AdaptsTo.NOTHING) == learner.adapts_to
+
+
+def test_embedding_and_then_the_head_give_the_logits(learner):
+    episode = make_episode()
+    adapted = learner.adapt(episode.support_images, episode.support_labels)
+    state = adapted.head
+    if learner.adapts_to <= AdaptsTo.SHOTS:
+        support = features(learner, episode.support_images, np.array([1, 3, 7]))
+        state = learner.head.adapt(support, episode.support_labels)
+    found = learner.head.classify(state, learner.embed(adapted.encoder, episode.query_images))
     np.testing.assert_allclose(found, learner(episode), atol=1e-5)
 
 
@@ -178,7 +198,9 @@ def test_a_gpus_way_of_computing_gives_the_same_gradients(name):
 
 
 @pytest.mark.slow
-def test_it_learns_with_one_trace_and_moves_exactly_its_trainable_weights(learner):
+@pytest.mark.parametrize("name", LEARNERS)
+def test_it_learns_with_one_trace_and_moves_exactly_its_trainable_weights(name):
+    learner = LEARNERS[name]()
     data, spec = training_data(learner)
     learner.calibrate(data)
     step, before = Step(learner, Replicas()), arrays(learner)
@@ -187,6 +209,6 @@ def test_it_learns_with_one_trace_and_moves_exactly_its_trainable_weights(learne
     assert losses[-1] < 0.7 * losses[0]
     assert step.gradients.experimental_get_tracing_count() == 1
     running = {variable.path for variable in learner.running_variables()}
-    for name, weight in module.named_weights(learner).items():
-        moved = bool(tf.reduce_any(weight.value != before[name]))
-        assert moved == (weight.trainable or name in running), name
+    for path, weight in module.named_weights(learner).items():
+        moved = bool(tf.reduce_any(weight.value != before[path]))
+        assert moved == (weight.trainable or path in running), path

@@ -12,11 +12,13 @@ from PIL import Image
 from scipy import special
 
 import scone_tf
-from scone_tf import data, predict
+from scone_tf import config, data, predict
 from scone_tf.core import parts
+from scone_tf.labelling import report, tuning
 from scone_tf.learners.episodic import EpisodicLearner
 from tests.manual.pages import blocks
 from tests.miniatures import CHECKOUT, call, small_keras_model
+from tests.storage.pretrained import foreign
 
 pytestmark = pytest.mark.slow
 # Name -> the gin parts and the bindings that make it.
@@ -32,16 +34,20 @@ METHODS = {
     "tasknorm": (["parts/learner/tasknorm.gin"], ["Cnaps.encoder_width=2"]),
     "sur_pf": (["parts/learner/sur_pf.gin"], ["SurLearner.batch_size=4"]),
     "url": (["parts/learner/url.gin"], ["Url.steps=[(1, 0), (2, 3)]"]),
+    "dipa": (["parts/learner/dipa.gin"], ["Dipa.steps=2"]),
     "tuned": (["tuned.gin"], ["TunedFilm.steps=1"]),
     "keras": (["keras.gin"], ["pretrain_steps=1"]),
 }
+# An export is slow, so it is tried once for each kind of state: the shots' rows, a support's
+# moments, tuned weights, a map on the features, tuned offsets, and a network that is not ours.
+EXPORTED = ("recommended", "tasknorm", "maml", "url", "dipa", "keras")
 SHORT = ["finetune_steps=1", "valid_episodes=1", "test_episodes=1", "test_shots=[2]"]
 KERAS_PART = "Recipe.backbone = @KerasBackbone()\nKerasBackbone.model = 'small.keras'\n"
 
 
 @pytest.fixture
 def own_files(tmp_path, monkeypatch):
-    """The manual's method that tunes the backbone, and a Keras model."""
+    """The manual's method that tunes the backbone, a Keras model and a transformer."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(parts, "REGISTRY", dict(parts.REGISTRY))
     page = CHECKOUT / "docs/extending.md"
@@ -49,18 +55,20 @@ def own_files(tmp_path, monkeypatch):
     (tmp_path / "tuned.gin").write_text(blocks(page, "gin")[1])
     (tmp_path / "keras.gin").write_text(KERAS_PART)
     small_keras_model().save("small.keras")
+    foreign.write_dinov2(tmp_path / "dinov2")
+    # Without a crop, since the test's files hold pixels that have been framed already.
+    foreign.edit(tmp_path / "dinov2/preprocessor_config.json", size={"shortest_edge": 24})
 
 
-def test_every_registered_learner_is_listed():
+def recipe_files(name):
+    return [str(CHECKOUT / "tests/tiny.gin"), "parts/backbone/conv4.gin", *METHODS[name][0]]
+
+
+def test_each_way_to_adapt_an_encoder_is_exported(own_files):
     ours = {cls for cls in parts.REGISTRY.values() if cls.__module__.startswith("scone_tf.")}
-    named = "".join(
-        (CHECKOUT / "gin" / files[0]).read_text() for files, _ in [*METHODS.values()][:-2]
-    )
-    named += (CHECKOUT / "gin/parts/learner/cnaps.gin").read_text()
-    learners = [cls for cls in ours if issubclass(cls, EpisodicLearner)]
-    # URL stands for the other tuners. Their states hold films and weights, as MAML's does.
-    unlisted = {cls.__name__ for cls in learners if cls.__name__ not in named}
-    assert unlisted == {"Dipa", "LnTune", "Pmf", "Tsa"}
+    ways = {cls.adapt_encoder for cls in ours if issubclass(cls, EpisodicLearner)}
+    recipes = [config.load(recipe_files(name), METHODS[name][1]).recipe for name in EXPORTED]
+    assert {type(recipe.learner).adapt_encoder for recipe in recipes} == ways
 
 
 def write_images(folder, images, labels):
@@ -73,16 +81,18 @@ def write_images(folder, images, labels):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_training_evaluate_predict_save_load_and_both_exports_agree(
-    name, glyph_records, tiny_run, tmp_path, own_files
+    name, glyph_records, tiny_run, tmp_path, own_files, monkeypatch
 ):
-    files, bindings = METHODS[name]
+    # Unlike `evaluate`, `predict` keeps a tuning only if it helps, which test_tune.py checks.
+    monkeypatch.setattr(tuning, "_favours", lambda after, before: True)
+    monkeypatch.setattr(report, "LEAST_FOR_TEMPERATURE", 2)
     *_, row = scone_tf.train_model(
-        [CHECKOUT / "tests/tiny.gin", "parts/backbone/conv4.gin", *files],
+        recipe_files(name),
         glyph_records,
-        bindings=[*SHORT[name == "est" :], "Recipe.test_pretrained=False", *bindings],
+        bindings=[*SHORT[name == "est" :], "Recipe.test_pretrained=False", *METHODS[name][1]],
         run_dir="run",
         train_sources="glyphs",
-        init_from=None if name == "keras" else tiny_run[0],
+        init_from={"keras": None, "dipa": "dinov2"}.get(name, tiny_run[0]),
     )
     learner = scone_tf.load_model("run")
     settings = {"way": 5, "shots": 2, "queries": 3, "episodes": 1, "precision": "float32"}
@@ -111,11 +121,16 @@ def test_training_evaluate_predict_save_load_and_both_exports_agree(
     factor = classifier._fitted.scorer.factor
     np.testing.assert_allclose(scores, special.softmax(factor * logits, 1), atol=2e-3)
 
+    if name in EXPORTED:
+        check_exports(classifier, episode.query_images, scores)
+
+
+def check_exports(classifier, images, scores):
     classifier.export("served")
     served = tf.saved_model.load("served").signatures["pixels"]
-    output = served(pixels=tf.constant(episode.query_images))
+    output = served(pixels=tf.constant(images))
     np.testing.assert_allclose(output["probabilities"], scores, atol=1e-3)
     classifier.export("classifier.tflite")
     run = Interpreter("classifier.tflite").get_signature_runner()
-    outputs = [run(pixels=image[None]) for image in episode.query_images]
+    outputs = [run(pixels=image[None]) for image in images]
     np.testing.assert_allclose([x["probabilities"][0] for x in outputs], scores, atol=1e-3)

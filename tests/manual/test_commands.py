@@ -8,12 +8,14 @@ import re
 import shutil
 from pathlib import Path
 
+import absl.flags
 import numpy as np
 import pytest
 
 from scone_tf import __main__ as scone
 from scone_tf import config
 from scone_tf.drawings.glyphs import write_glyphs
+from scone_tf.items import reader
 from scone_tf.storage.pretrained import hub
 from scone_tf.studies import definition
 from tests.data.helpers import encoded
@@ -78,6 +80,33 @@ def shrunk(name, flags):
     return [name for flag in flags for name in sorted(glob.glob(flag)) or [flag]]
 
 
+def check_outcome(name, flags, finished):
+    """Each file that a flag names is written, and a table has a row for each of the photos."""
+    given = dict(flag[2:].split("=", 1) for flag in flags if re.match(r"--\w+=", flag))
+    for flag in ("output", "gallery", "groups", "save", "sort_into"):
+        if flag in given and not {"--list", "--dry_run"} & set(flags):
+            path = Path(given[flag])
+            assert any(path.iterdir()) if path.is_dir() else path.stat().st_size, path
+    if name == "predict" and given.get("query") == "photos/":
+        table = Path(given.get("output", "printed.csv"))
+        if "output" not in given:
+            table.write_text(finished.out)
+        found = {Path(item.path) for item in reader.rows(table) if item.label is not None}
+        assert found == set(Path("photos").glob("*/*.png"))
+    if name == "evaluate" or (name == "train" and "--dry_run" not in flags):
+        assert re.search(r"\d+\.\d+ ±", finished.out)
+
+
+def test_the_commands_that_need_a_person_or_days_have_valid_flags():
+    found = list(commands("".join(block for page in PAGES for block in blocks(page, "console"))))
+    assert any(name == "review" for name, *_ in found)
+    for name, *words in found:
+        values = absl.flags.FlagValues()
+        values.set_gnu_getopt(True)
+        scone.command_module(name).define_flags(values)
+        values([name, *words])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("block", BLOCKS)
 def test_the_commands_run(block, inputs, tmp_path, monkeypatch, started):
@@ -91,6 +120,7 @@ def test_the_commands_run(block, inputs, tmp_path, monkeypatch, started):
     for name, *flags in BLOCKS[block]:
         finished = call(scone.command_module(name), *shrunk(name, flags))
         assert finished.status == 0, (name, flags, finished.err)
+        check_outcome(name, flags, finished)
         if (
             name == "train"
             and not (made := tmp_path / "runs" / flags[0].rpartition("/")[2][:-4]).exists()
