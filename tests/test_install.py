@@ -1,69 +1,110 @@
-"""The package as users get it: from a wheel, far from the checkout."""
+"""What the package needs of the machine. `.ci/install` tries the wheel itself."""
 
+import ast
+import csv
+import json
 import os
-import shutil
 import subprocess
 import sys
-import sysconfig
-import zipfile
+from importlib import metadata
 
 import pytest
+from packaging.utils import canonicalize_name
 
-from tests.miniatures import CHECKOUT
+from scone_tf import __main__ as scone
+from tests.data_prep.helpers import class_folders
+from tests.miniatures import CHECKOUT, SHORT
+from tests.requirements import declared
 
-pytestmark = pytest.mark.slow
+HELP = """
+import sys
+from scone_tf.__main__ import COMMANDS, main
 
+for name in COMMANDS:
+    assert main([name, "--help"]) == 0
+    assert not {"tensorflow", "keras"} & set(sys.modules), name
+"""
 
-@pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    """Returns a function that runs Python with the wheel's files, and without the checkout's."""
-    folder = tmp_path_factory.mktemp("wheel")
-    for name in ("scone_tf", "data_prep", "gin"):
-        shutil.copytree(CHECKOUT / name, folder / "source" / name)
-    for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE", "NOTICE"):
-        shutil.copy(CHECKOUT / name, folder / "source")
-    build = "from setuptools import build_meta; build_meta.build_wheel('..')"
-    subprocess.run([sys.executable, "-c", build], cwd=folder / "source", check=True)
-    with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
-        wheel.extractall(folder / "site")
-    shutil.rmtree(folder / "source")
-    paths = os.pathsep.join([str(folder / "site"), sysconfig.get_path("purelib")])
+# Python runs this at its start, and so do the workers of a conversion. The standard library and
+# filelock go first, since they choose their ways by the system's name.
+WITHOUT_UNIX = """
+import filelock, mmap, multiprocessing.resource_tracker, os, signal, subprocess, sys
 
-    def python(*arguments):
-        # -S keeps the editable install's finder out, and -X importtime lists what is imported.
-        command = [sys.executable, "-S", "-X", "importtime", *arguments]
-        environment = os.environ | {"PYTHONPATH": paths}
-        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr[-2000:]
-        lines = [line for line in done.stderr.splitlines() if line.startswith("import time:")]
-        return done.stdout, {line.rpartition("|")[2].strip() for line in lines}
+multiprocessing.resource_tracker._HAVE_SIGMASK = False
+for name in ("fcntl", "grp", "pwd", "resource", "termios"):
+    sys.modules[name] = None
+for module, names in (
+    (os, "fchmod fork getloadavg getuid killpg nice pread pwrite sched_getaffinity setsid"),
+    (signal, "SIGALRM SIGHUP SIGPIPE SIGUSR1 alarm pause pthread_sigmask"),
+    (mmap, "MADV_RANDOM MADV_WILLNEED PROT_READ"),
+):
+    for name in names.split():
+        vars(module).pop(name, None)
+"""
 
-    return python
+COMMANDS = """
+import importlib, json, pkgutil, sys
+import scone_tf
+from scone_tf.__main__ import command_module, main
 
-
-@pytest.mark.parametrize("command", ["train", "evaluate", "data_prep", "report", "study"])
-def test_help_needs_no_tensorflow(installed, command):
-    out, imported = installed("-m", f"scone_tf.{command}", "--help")
-    assert "Flags:" in out
-    assert "absl" in imported
-    assert not {name for name in imported if name.startswith(("tensorflow", "keras"))}
-
-
-def test_the_demo_beats_twice_chance_without_importing_tfds(installed):
-    short = ["pretrain_steps=60", "finetune_steps=10", "valid_episodes=10", "test_episodes=40"]
-    bindings = [f"--gin_bindings={binding}" for binding in short]
-    out, imported = installed("-m", "scone_tf.train", "--gin_config=gin/demo.gin", *bindings)
-    accuracies = [float(line.split()[-3]) for line in out.splitlines() if line.startswith("glyphs")]
-    assert len(accuracies) == 4
-    assert 40 < accuracies[0] < accuracies[-1]
-    assert "tensorflow_datasets" not in imported
+assert sys.modules["fcntl"] is None
+for module in pkgutil.walk_packages(scone_tf.__path__, "scone_tf."):
+    importlib.import_module(module.name)
+for command in json.loads(sys.argv[1]):
+    assert main(command) == 0, command
+"""
 
 
-def test_the_studies_ship_with_it(installed):
-    out, _ = installed("-m", "scone_tf.study", "gin/studies/table2.toml", "--list")
-    assert out.count("scone_tf.train") == 3
+def python(*arguments, **options):
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done.stdout
 
 
-def test_tensorboard_starts():
-    command = [sys.executable, "-m", "tensorboard.main", "--version"]
-    assert subprocess.check_output(command, text=True).startswith("2.")
+@pytest.mark.slow
+def test_help_needs_no_tensorflow():
+    assert python("-c", HELP, cwd=CHECKOUT).count("\nFlags:\n") == len(scone.COMMANDS)
+
+
+@pytest.mark.slow
+def test_the_commands_need_none_of_the_calls_that_windows_lacks(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(WITHOUT_UNIX)
+    class_folders(tmp_path / "photos", 15, 8)
+    narrow = [*SHORT, "Recipe.backbone=@Conv4()", "Conv4.width=4", "max_shot=4"]
+    commands = [
+        ["data_prep", "folder", "--data_root=photos", "--workers=2"],
+        ["data_prep", "verify"],
+        ["train", "--gin_config=gin/scone_small.gin", "--run_dir=run"],
+        ["predict", "--model=run", "--support=photos", "--query=photos", "--output=labels.csv"],
+    ]
+    commands[2] += ["--train_sources=photos", "--test_sources=photos"]
+    commands[2] += [f"--gin_bindings={binding}" for binding in narrow]
+    paths = os.pathsep.join([str(tmp_path), str(CHECKOUT)])
+    environment = os.environ | {"PYTHONPATH": paths, "RECORDS": "records"}
+    python("-c", COMMANDS, json.dumps(commands), cwd=tmp_path, env=environment)
+    assert json.loads((tmp_path / "run/results.json").read_text())["results"]
+    assert len(list(csv.DictReader((tmp_path / "labels.csv").read_text().splitlines()))) == 120
+
+
+def test_each_pinned_release_is_within_its_range():
+    lines = (CHECKOUT / "constraints.txt").read_text().splitlines()[1:]
+    pinned = {canonicalize_name(name): pin for name, pin in (line.split("==") for line in lines)}
+    assert len(pinned) == len(lines)
+    for requirements in declared().values():
+        for needed in requirements:
+            assert pinned[canonicalize_name(needed.name)] in needed.specifier, needed
+
+
+def test_every_library_that_the_code_imports_is_required():
+    imported = set()
+    for path in (*CHECKOUT.glob("scone_tf/**/*.py"), *CHECKOUT.glob("data_prep/**/*.py")):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name.partition(".")[0] for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                imported.add(node.module.partition(".")[0])
+    lists = declared()
+    required = {canonicalize_name(each.name) for each in lists["install_requires"] + lists["heic"]}
+    providers = metadata.packages_distributions()
+    for name in imported - sys.stdlib_module_names - {"scone_tf", "data_prep", "umap"}:
+        assert required & set(map(canonicalize_name, providers[name])), name
