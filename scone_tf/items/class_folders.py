@@ -10,7 +10,7 @@ from typing import Any
 
 from scone_tf.core.errors import InputError
 from scone_tf.items import detections, label_table, labels, listing, names, sorted_folder
-from scone_tf.items.item import PERSON, Item, Items, Rejection
+from scone_tf.items.item import PERSON, UNKNOWN, Item, Items, Rejection
 from scone_tf.items.label_table import LabelTable
 from scone_tf.system import console
 
@@ -23,12 +23,15 @@ _TABLES = {
     "metadata.jsonl": None,
     "val_annotations.txt": "2",
 }
-_NOT_CLASSES = {"images", "imgs", "img", "jpegimages", "labels", "masks", "annotations"}
+_ANNOTATIONS = {"annotations", "labels"}
+_NOT_CLASSES = {"images", "imgs", "img", "masks", *_ANNOTATIONS}
+_NOT_CLASSES |= {"jpegimages", "imagesets", "segmentationclass", "segmentationobject"}  # VOC's.
 
 
 def read(source: LabelTable, classes: Sequence[Any] = ()) -> Items:
     """The files of class folders, or of split folders of those."""
     layout, root = _Layout(source, classes), source.path
+    _refuse_annotations(root)
     splits = split_folders(root)
     for name in _entries(root) if splits else ():
         if name not in splits:
@@ -45,6 +48,29 @@ def read(source: LabelTable, classes: Sequence[Any] = ()) -> Items:
             "give a table of their labels."
         )
     return found
+
+
+def _refuse_annotations(root: Path) -> None:
+    """Names the format if `root` holds images and files of boxes, and no class folders."""
+    inner = _subfolders(root)
+    places = [root / name for name in inner if name.lower() in _ANNOTATIONS]
+    others = [name for name in inner if name.lower() not in _NOT_CLASSES]
+    if places:
+        others = [name for name in others if not names.split_of(name)]
+    if others or _table_in(root):
+        return
+    for place in places or [root]:
+        found = [place / x for x in _entries(place) if x.lower().endswith((".json", ".xml"))]
+        if readable := next(filter(detections.holds_boxes, found[:20]), None):
+            raise InputError(
+                f"The labels of {root} are in {readable}. Give that file in its place."
+            )
+        if found and (places or len(found) > 1):
+            kind = "Pascal VOC or CVAT" if found[0].suffix.lower() == ".xml" else "LabelMe"
+            raise InputError(
+                f"{root} has no class folders, but annotations such as {found[0]}, as {kind} "
+                "writes them. Export them as COCO, YOLO or CSV, and give that."
+            )
 
 
 def _entries(folder: Path) -> list[str]:
@@ -175,6 +201,12 @@ class _Layout:
         found.notes += listing.notes_on(self._skipped)
         if empty:
             found.warnings.append(f"Empty class folders are left out: {console.some(empty)}.")
+        doubtful = {x.name for x in nested if labels.may_mean_no_label(x.name)} - {UNKNOWN, *known}
+        if doubtful:
+            found.warnings.append(
+                f"{console.some(sorted(map(repr, doubtful)))} is read as a class. If that folder's "
+                "images have no label, rename it to _unlabeled."
+            )
         self._advise_on_level(nested)
         return found
 

@@ -22,8 +22,8 @@ _OURS = re.compile(
     r"path|(label|score)\d*|distance|nearest|labelledby|predicted|warning|group|takenat|box|digest"
     r"|root|noclass|reason|sameas|top|calibrated|format|vouched"
 )
-_OUR_GUESSES = re.compile(r"predicted|nearest|label\d+")
 _CONFIDENCES = ("conf", "confidence", "score")  # Of a detector.
+_SHAPES = re.compile(r"""[\[{].*["'](x|points|\w+labels)["']: """)
 _SEVERAL_CHOICES = '{"choices":'  # How Label Studio's cell starts if it has more than one.
 
 
@@ -242,6 +242,11 @@ class _Rows:
         return spreadsheet.from_text(cell) if self._is_ours else cell
 
     def _check(self, line: Line, name: str, cells: Sequence[str]) -> None:
+        if cells and _SHAPES.match(cells[0]):
+            raise InputError(
+                f"{self._where(line)} has shapes for a label, as Label Studio writes them. Export "
+                "the boxes as COCO or YOLO, and give that."
+            )
         width = max(
             len(self._header.cells), self._paths.column + 1, *(i + 1 for i in self._columns.labels)
         )
@@ -255,7 +260,8 @@ class _Rows:
                 heading = self._header.cell(column)
                 raise ValueError(f"{line.cell(column)!r} under {heading!r} is neither 0 nor 1")
         if len(cells) > 1 or (cells and cells[0].startswith(_SEVERAL_CHOICES)):
-            raise ValueError(f"{name!r} has several labels, and an image has one class")
+            listed = ", ".join(cells).removeprefix(_SEVERAL_CHOICES).strip("[]} ")
+            raise ValueError(f"{name!r} has several labels, {listed}, and an image has one class")
 
     def _label_cells(self, line: Line) -> tuple[list[str], str | None]:
         """A row's labels, and who gave them if their column says so."""
@@ -268,7 +274,9 @@ class _Rows:
         cell = self._clean(line.cell(columns[0]))
         if not self._is_ours or columns[0] == self._at.get("label", columns[0]):
             return [cell], None
-        if _OUR_GUESSES.fullmatch(table_columns.plain(self._header.cell(columns[0]))):
+        if table_columns.GUESS_HEADINGS.fullmatch(
+            table_columns.plain(self._header.cell(columns[0]))
+        ):
             return [cell], MODEL
         if self._spellings.label(cell) is not None:
             return [cell], PERSON  # A column that a person or Label Studio added to our table.

@@ -12,8 +12,13 @@ from scone_tf.items.item import ACCEPTED, MODEL, NO_CLASS, PERSON, UNKNOWN, Item
 from scone_tf.system import console, spreadsheet
 
 NO_CLASS_WORD = "no class"  # Means that in any table, also where a class is called 'unknown'.
-UNLABELLED = re.compile(r"[\W_]*un-?label+ed[\W_]*", re.IGNORECASE)
-_MAY_MEAN_NO_LABEL = {UNKNOWN, "none", "null", "na", "nil", "?", "-", "--", "todo", "unsure"}
+UNLABELLED = re.compile(
+    r"[\W_]*(un|not)[ _-]?label+ed([ _-]?(images|photos|data))?[\W_]*", re.IGNORECASE
+)
+_MAY_MEAN_NO_LABEL = re.compile(
+    r"[?.-]+|_*(unknown|none|null|na|nil|un(sure|sorted|classified|categori[sz]ed|assigned)"
+    r"|to[ _-]?(do|sort|label)|no[ _-]?label)_*"
+)
 _MONTHS = (
     "jan|ene|gen", "f[eé][bv]", "m[aä]r|mrz", "a[pvb]r", "ma[yig]|mei", "jun|juin|giu",
     "jul|juil|lug", "aug|ao[uû]|ago", "se[pt]", "o[ckut]t", "nov", "d[eéi][cz]",
@@ -26,6 +31,10 @@ _PRINTED_NUMBER = re.compile(r"-?(0|[1-9]\d*)([.,]\d*[1-9]|[.,]0+|([.,]\d+)?e[+-
 def loose(name: str) -> str:
     """Equal for names that differ only in case, spacing or how Unicode stores them."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def may_mean_no_label(name: object) -> bool:
+    return isinstance(name, str) and bool(_MAY_MEAN_NO_LABEL.fullmatch(loose(name)))
 
 
 def cleaned(name: str) -> str:
@@ -102,6 +111,8 @@ class Spellings:
         # A single letter's case is its meaning.
         if len(text) > 1 and text in self._by_text:
             return self._by_text[text]
+        if found := self._by_garbled.get(cell) or self._by_time.get(_time_parts(text)):
+            return found
         parts = _date_parts(text)
         is_date = len(parts) == 3 or (len(parts) == 2 and not text.replace("-", "").isdigit())
         if not is_date:
@@ -113,6 +124,21 @@ class Spellings:
     @functools.cached_property
     def _by_text(self) -> dict[Any, list[str]]:
         return _grouped((loose(name), name) for name in self._classes)
+
+    @functools.cached_property
+    def _by_garbled(self) -> dict[Any, list[str]]:
+        """Excel on Windows opens UTF-8 as Windows-1252, and saves `?` for what that lacks."""
+        pairs = set()
+        for name in self._classes:
+            misread = name.encode(errors="replace").decode("cp1252", "replace")
+            pairs |= {(misread, name), (name.encode("cp1252", "replace").decode("cp1252"), name)}
+        # A person's `?` is no class, so nothing but question marks proves too little.
+        return _grouped((cleaned(key), name) for key, name in sorted(pairs) if key.strip("?"))
+
+    @functools.cached_property
+    def _by_time(self) -> dict[Any, list[str]]:
+        parts = ((_time_parts(name), name) for name in self._classes)
+        return _grouped((key, name) for key, name in parts if key)
 
     @functools.cached_property
     def _by_number(self) -> dict[Any, list[str]]:
@@ -140,7 +166,8 @@ class Spellings:
             )
         for cell in sorted(used & strange_guesses):
             is_number = self._by_number and _PRINTED_NUMBER.fullmatch(loose(cell))
-            if is_number or (self._by_date and len(_date_parts(loose(cell))) > 1):
+            is_date = self._by_date and len(_date_parts(loose(cell))) > 1
+            if is_number or is_date or not cell.strip("?"):
                 raise InputError(
                     f"{table} has {cell!r} under `predicted`, which is no class of this "
                     f"classifier. A spreadsheet has rewritten it, or another classifier wrote "
@@ -157,7 +184,7 @@ class Spellings:
                 f"In {table}, {console.some(sorted(self._missing))} is read as a missing label. "
                 "If it is a class, put it in double quotes."
             )
-        doubtful = [x for x in used if isinstance(x, str) and loose(x) in _MAY_MEAN_NO_LABEL]
+        doubtful = filter(may_mean_no_label, used)
         if new := sorted(repr(name) for name in doubtful if name not in self._classes):
             found.warnings.append(
                 f"In {table}, {console.some(new)} is read as a class. Leave the cell empty for an "
@@ -174,6 +201,12 @@ def _grouped(pairs: Iterable[tuple[Any, str]]) -> dict[Any, list[str]]:
 
 def _number(text: str) -> decimal.Decimal:
     return decimal.Decimal(text.replace(",", "."))
+
+
+def _time_parts(text: str) -> tuple[int, ...]:
+    """The two numbers of 1:2, also after a spreadsheet has made it 01:02:00; else nothing."""
+    match = re.fullmatch(r"(\d{1,4}):(\d{1,2})(?::00)?(?: am)?", text)
+    return tuple(map(int, match.groups())) if match else ()
 
 
 def _date_parts(text: str) -> list[int]:

@@ -20,6 +20,7 @@ _PROGRAM_FOLDERS = re.compile(
     r"[#@](recycle|recycle\.bin|snapshot|sharesnap|recently-snapshot|transcode|thumb|tmp)|@__thumb"
     r"|@gmt-[\d.-]+|~snapshot|\$?recycle[rd]|\$recycle\.bin|network trash folder|temporary items"
     r"|.*\.(lrdata|lrcat-data|cosessiondb)|captureone|ipod photo cache|__thumbs|_thumbs"
+    r"|trashbox|files_(trashbin|versions)|_gsdata_|dfsrprivate|backups\.backupdb|@syno\w+"
 )
 _LIBRARY_ENDINGS = (".photoslibrary", ".photolibrary", ".aplibrary", ".migratedphotolibrary")
 _LIBRARY_ORIGINALS = ("originals", "masters")

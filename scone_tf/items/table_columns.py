@@ -26,6 +26,7 @@ _LABEL_HEADINGS: tuple[str, ...] = (
 _TOOLS_LABEL_HEADINGS = ("choice",)  # Label Studio's.
 _LABEL_STUDIO_HEADINGS = ("annotationid", "annotator", "createdat", "updatedat", "id", "leadtime")
 _SPLIT_HEADINGS = ("split", "set", "subset", "partition")
+GUESS_HEADINGS = re.compile(r"predicted|nearest|label\d+")  # Of the model's answers in our tables.
 _PATH_HEADING = re.compile("path|file|image|img|photo|picture")
 _PATH_COLUMNS = 100
 _MAX_TITLE_LINES = 1000
@@ -207,6 +208,8 @@ def find_columns(
         (column,) = named
         note = None
         if is_label_studios and not wanted and _headed(header, _LABEL_HEADINGS) is not None:
+            if headings[column] not in _TOOLS_LABEL_HEADINGS:
+                column = _column_of_choices(paths, header, column)
             note = (
                 f"Taking the labels from the column {header.cell(column)!r}. If Label Studio put "
                 "your choices into another, name that with --label_column."
@@ -235,6 +238,21 @@ def find_columns(
     choices = console.some([repr(header.cell(i)) for i in sorted(filled)], 12)
     problem = f"has no single column {wanted!r}" if wanted else "has several possible label columns"
     raise InputError(f"{path} {problem}. Set --label_column to one of {choices}.")
+
+
+def _column_of_choices(paths: Paths, header: Line, imported: int) -> int:
+    """Label Studio's column under a name of the user's: the only other one that has the classes."""
+    lines = list(itertools.islice(body(paths, header), 1000))
+    classes = {line.cell(imported) for line in lines} - {""}
+    rivals = [
+        i
+        for i, heading in enumerate(map(plain, header.cells))
+        if i != imported
+        and heading not in _LABEL_STUDIO_HEADINGS
+        and not GUESS_HEADINGS.fullmatch(heading)
+        and any(line.cell(i) in classes for line in lines)
+    ]
+    return rivals[0] if len(rivals) == 1 else imported
 
 
 def find_header(paths: Paths, wanted: str | None) -> Line:

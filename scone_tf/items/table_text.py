@@ -179,7 +179,9 @@ def _from_label_studio(task: dict[str, Any]) -> dict[str, Any] | None:
         done = [each for each in task["annotations"] if not each.get("was_cancelled")]
         values = [result["value"] for each in done for result in each["result"]]
         choices = {choice for value in values for choice in value.get("choices", ())}
-        return task["data"] | {"choice": sorted(choices), "annotation_id": ""}
+        drawn = [value for value in values if "x" in value or "points" in value]
+        shapes = json.dumps(drawn[0]) if drawn and not choices else None  # As its CSV has them.
+        return task["data"] | {"choice": shapes or sorted(choices), "annotation_id": ""}
     except (AttributeError, KeyError, TypeError):
         return None
 
@@ -189,7 +191,9 @@ def _as_cell(value: Any) -> str:
         value = value.get("choices", value.get("path"))
     if isinstance(value, list):
         if len(value) > 1:
-            return json.dumps({"choices": value})  # As Label Studio's CSV has several labels.
+            return json.dumps(
+                {"choices": value}, ensure_ascii=False
+            )  # As Label Studio's CSV has several labels.
         value = value[0] if value else None
     return "" if value is None else str(value).strip(_PADDING)
 

@@ -10,7 +10,7 @@ _OTHER_SEPARATORS = re.compile(r"[;\t]")
 # What R, pandas, databases and spreadsheets write, without quotes, where a value is missing.
 MISSING = frozenset(
     ("NA", "<NA>", "N/A", "n/a", "NaN", "nan", "NULL", "\\N", "#N/A", "#NV", "#REF!", "#VALUE!")
-)
+) | {"#NULL!", "#NAME?", "#DIV/0!", "#NUM!"}
 
 
 def as_text(name: str, guard: str = "'") -> str:

@@ -148,3 +148,26 @@ def test_classes_that_lie_deeper_are_offered_and_can_be_taken(tmp_path):
     found = reader.read(LabelTable(tmp_path / "sites", class_level=2))
     assert rows(found, tmp_path / "sites") == [(x, x.split("/")[1], None) for x in sorted(paths)]
     assert not found.warnings
+
+
+@pytest.mark.parametrize(
+    ("files", "advice"),
+    [
+        ("JPEGImages/1.jpg Annotations/1.xml ImageSets/a.txt", "Pascal VOC.*as COCO, YOLO or CSV"),
+        ("1.jpg 1.json 2.jpg 2.json", "LabelMe.*as COCO, YOLO or CSV"),
+        ("train2017/1.jpg val2017/1.jpg annotations/coco.json", "coco.json. Give that file"),
+        ("images/1.jpg coco.json", "coco.json. Give that file"),
+    ],
+)
+def test_annotations_are_no_class_and_their_format_is_named(tmp_path, files, advice):
+    write_files(tmp_path, {x: '{"images": []}' if "coco" in x else "{}" for x in files.split()})
+    with pytest.raises(InputError, match=advice):
+        reader.read(tmp_path)
+
+
+def test_a_folder_that_may_mean_no_label_is_a_class_with_a_warning(tmp_path):
+    folders = ["labels", "unknown", "To sort", "not_labelled", "Unlabeled images", "trashbox"]
+    sidecars = {f"{name}/1.{ending}": name for name in folders for ending in ("jpg", "json")}
+    found = reader.read(write_files(tmp_path, sidecars))
+    assert {item.label for item in found} == set(folders[:3])
+    assert [warning.split(" is ")[0] for warning in found.warnings] == ["'To sort'"]

@@ -77,6 +77,11 @@ def test_the_label_column_can_be_named(read):
         ("img/1.jpg,a,3\n", "no header"),
         (PLAIN.replace('"', ""), "line 3 has more cells"),
         (PLAIN.replace('barn"', "barn"), "line 3 opens a quote"),
+        ('image,label\nimg/1.jpg,"[{""x"": 1, ""rectanglelabels"": [""a""]}]"', "as COCO or YOLO"),
+        (
+            '[{"data": {"i": "img/1.jpg"}, "annotations": [{"result": [{"value": {"x": 1}}]}]}]',
+            "as COCO or YOLO",
+        ),
         ("path,label,split\nimg/1.jpg,a,holdout\n", "line 2 has the split 'holdout'"),
     ],
 )
@@ -138,6 +143,9 @@ EXPORTS = {
     "Label Studio's choice over an imported label": export(
         "{n},{label},{path},old,model,old",
         "annotation_id,choice,path,label,labelled_by,predicted\n",
+    ),
+    "Label Studio's choice under a name of one's own, over an imported label": export(
+        "{n},{path},cat,model,cat,{label}", "annotation_id,path,label,labelled_by,predicted,pet\n"
     ),
     "Label Studio's JSON over an imported label": export(TASK, "[", ",").replace(
         '"data": {', '"data": {"label": "old", '
@@ -228,7 +236,7 @@ def test_several_labels_and_repeated_rows_are_reported(pets):
     )
     assert rows_of(found, pets) == [("test/2.jpg", None, None), ("train/01.jpg", "b", None)]
     assert found.rejected[1] == ("train.csv, line 5", "'#N/A' under 'a' is neither 0 nor 1")
-    assert "several labels" in found.rejected[0].reason
+    assert "several labels, a, b," in found.rejected[0].reason
 
 
 def test_each_of_several_tables_is_converted(tmp_path):
