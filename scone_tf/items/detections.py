@@ -393,6 +393,9 @@ def read(
     locator.files.finish(found, document.path.name)
     if count := sum(item.box is not None for item in found):
         found.notes.append(f"Cutting out the boxes in {table} ({count:,}).")
+    if not labelled:
+        own = (x for x in locator.detections if x.label and _labelled_by(x) == PERSON)
+        found.notes += label_table.notes_on_unused(sum(1 for _ in own), table)
     if unsure:
         found.notes.append(label_table.unsure_note(unsure, table))
     spellings.explain(found, document.path.name, set())

@@ -301,7 +301,7 @@ class _Rows:
 
     def _confidence(self, line: Line) -> float | None:
         """A detector's confidence in the row's box."""
-        if not self._boxes or self._is_ours:
+        if not self._boxes or self._is_ours or self._at.keys().isdisjoint(_CONFIDENCES):
             return None
         cell = next(filter(None, (self._cell(line, heading) for heading in _CONFIDENCES)), "")
         try:
@@ -338,6 +338,10 @@ class _Rows:
                 "save the table as CSV in UTF-8."
             )
         if not self._labelled:
+            authors = (self._cell(x, "labelledby") for x in self._body()) if self._is_ours else ()
+            found.notes += notes_on_unused(
+                sum(x.casefold() == PERSON for x in authors), self._table
+            )
             return
         if not self._has_labels and not self._is_ours:
             heading = self._header.cell(columns.labels[0])
@@ -356,6 +360,14 @@ class _Rows:
                 f"{name} has no column `predicted`, so a corrected label cannot be told from a "
                 "guess. Write person under `labelled_by` in the rows that are yours."
             )
+
+
+def notes_on_unused(count: int, table: LabelTable) -> list[str]:
+    """A line on the labels of a person's in a file of queries, if it has any."""
+    text = (
+        f"The labels that a person gave in {table} ({count:,}) count only if it is --support too."
+    )
+    return [text] if count else []
 
 
 def unsure_note(count: int, table: LabelTable) -> str:

@@ -109,8 +109,9 @@ class Spellings:
         if _PRINTED_NUMBER.fullmatch(text):
             return self._by_number.get(_number(text), [])
         # A single letter's case is its meaning.
-        if len(text) > 1 and text in self._by_text:
-            return self._by_text[text]
+        for typed in (text, text.removesuffix(".")):
+            if len(typed) > 1 and typed in self._by_text:
+                return self._by_text[typed]
         if found := self._by_garbled.get(cell) or self._by_time.get(_time_parts(text)):
             return found
         parts = _date_parts(text)

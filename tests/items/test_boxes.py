@@ -126,6 +126,8 @@ def test_each_box_is_an_example_and_a_query(tmp_path, name):
     assert [item.label for item in found.examples()] == list(THINGS)
     assert list(map(seen, found)) == list(map(seen, queries)) == EXPECTED
     assert not found.rejected and not found.warnings and not queries.examples()
+    if path.suffix != ".csv":
+        assert any("(2) count only if it is --support" in note for note in queries.notes)
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,8 @@ def test_a_column_of_ones_own_overrules_ours_where_it_is_filled(read):
         ("007", "7"), ("1", "1.0"), (3, "3.0"), ("1.10", "1.1"), ("1.5", '"1,5"'),
         ("2E5", "2.00E+05"), ("1-2", "02-Jan"), ("1-2", "01. Feb"), ("3/5", "3/5/2026"),
         ("1-2", "2026-01-02"), ("SEPT2", "2-Sep"), ("MARCH1", "1-Mar"), ("true", "TRUE"),
-        ("Lemon", "lemon"), ("deer ", "deer"), ("barn\xa0owl", "barn owl"), ("1:2", "01:02"),
+        ("Lemon", "lemon"), ("fox", "Fox."), ("deer ", "deer"),
+        ("barn\xa0owl", "barn owl"), ("1:2", "01:02"),
         ("1:10", "1:10:00 AM"), ("grün", "grÃ¼n"), ("żółw", "?ó?w"),
     ],
 )  # fmt: skip
