@@ -215,7 +215,7 @@ class Findings:
 
     @functools.cached_property
     def strangers(self) -> np.ndarray:
-        """The unchecked images that look like no class, the farthest first."""
+        """The unchecked images that look like no class. The far and uncertain come first."""
         if self.assessment is None:
             return np.zeros(0, int)
         distances, rows = self.ranked.distances, self.labels.unchecked
@@ -223,7 +223,8 @@ class Findings:
         is_strange = is_unknown(distances, limit)
         is_strange[self.assessment.like_none] = True
         rows = rows[is_strange[rows] & self.labels.can_guess[rows]]
-        return rows[np.argsort(-distances[rows], kind="stable")]
+        ranks = [x[rows].argsort().argsort() for x in (-distances, self.ranked.scores)]
+        return rows[np.argsort(sum(ranks), kind="stable")]
 
     @functools.cached_property
     def suspects(self) -> np.ndarray:

@@ -118,7 +118,8 @@ def merge(store: Store, source: str, rows: Mapping[str, Item]) -> Import:
         elif target != ours:
             conflicts[image] = theirs
 
-    before = {image: store.labels.get(image) for image in choices}
+    changed_first = sorted(choices, key=lambda image: image not in store.labels)
+    before = {image: store.labels.get(image) for image in changed_first}
     new_classes = sorted({x.target for x in choices.values() if isinstance(x.target, str)})
     in_order = dict(sorted(choices.items(), key=lambda pair: str(pair[1].target)))  # For digits.
     action = secrets.token_hex(16)

@@ -31,6 +31,7 @@ def state(session: Session, views: Views, auditor: Auditor, found: Findings) -> 
         "files": session.files,
         "error": session.error,
         "has_guesses": found.scorer is not None,
+        "has_series": bool(views.series(found)),
         "is_followed": found.is_followed,
         "is_rescored": found.is_rescored,
         "is_assessed": found.is_assessed,
@@ -75,12 +76,12 @@ def _step(
     if labels.is_ready and not counts["images"]:
         return "problems", "See why no image is readable"
     if progress and len(progress.waiting):
-        return "audit", f"Check {len(progress.waiting):,} more at random"
+        return "audit", f"Check {len(progress.waiting):,} more"
     if labels.is_ready and not counts["unchecked"]:
         return "export", "Export"
     if progress and progress.is_vouched.any():
         left = np.count_nonzero(~progress.is_vouched[labels.unchecked])
-        return ("unchecked", f"Label the {left:,} least certain") if left else ("export", "Export")
+        return ("unchecked", f"Label {left:,} doubtful") if left else ("export", "Export")
     since = decided.drawing.change if decided.drawing else 0
     suggested = sum(
         x.change > since and x.why == "next" and x.label is not None

@@ -29,7 +29,7 @@ NAMES = (
 
 _COUNTED = ("strangers", "suspects", "none", "elsewhere", "imported", "conflicts", "lost")
 # Those that a labelled image leaves, and those that need not wait for the model.
-_SHRINKING = ("next", "audit", "unchecked", "class", "strangers", "suspects", "conflicts")
+_SHRINKING = ("series", "next", "audit", "unchecked", "class", "strangers", "suspects", "conflicts")
 _WITHOUT_GUESSES = ("groups", "series", "audit", "problems")
 _SHOWN_PER_GROUP = 8
 _SERIES_PER_PAGE = 12
@@ -56,7 +56,7 @@ class Views:
         return counts | {
             "unchecked": len(found.labels.unchecked),
             "problems": len(self._pile.problems),
-            "series": len(self.series(found)),
+            "series": len(self._open_series(found)),
         }
 
     def sheet(
@@ -76,7 +76,7 @@ class Views:
         if view == "groups":
             listed = self._unnamed_clusters(found)
         elif view == "series":
-            listed = list(self.series(found))
+            listed = self._open_series(found)
         elif view == "problems":
             listed = sorted(self._pile.problems)
         elif view == "next":
@@ -242,6 +242,13 @@ class Views:
             self._series = {number: np.array(each) for number, each in by_size}
         return self._series
 
+    def _open_series(self, found: Findings) -> list[int]:
+        """Those with an image that has no label."""
+        if not (series := self.series(found)) or self._pile.groups is None:
+            return []
+        numbers = np.fromiter(series, int)
+        return numbers[np.isin(numbers, self._pile.groups[found.labels.unchecked])].tolist()
+
     def _series_section(self, number: int, found: Findings) -> dict[str, Any]:
         """It shows images from all along the series, since a name labels the whole of it."""
         rows, name = self.series(found)[number], self._pile.group_names[number]
@@ -309,7 +316,7 @@ class Views:
         pile, own, examples = self._pile, found.labels.own, found.labels.examples
         examples = examples[found.labels.places[examples] != Place.GONE]
         cosines = pile.vectors[rows] @ pile.vectors[examples].T
-        cosines[rows[:, None] == examples] = -np.inf
+        cosines[(rows[:, None] == examples) | pile.is_blank[rows, None]] = -np.inf
         count = min(_NEAREST, len(examples))
         return [
             [

@@ -48,7 +48,7 @@ def visit(browser):
 
     yield open_tab
     context.close()
-    assert faults == []
+    assert not faults, [getattr(each, "stack", each) for each in faults]
 
 
 class Network:

@@ -196,6 +196,20 @@ def test_back_escape_and_a_reload_return_to_the_same_place(app, address, visit, 
     assert stored(app) == {}
 
 
+def test_the_enlarged_image_steps_past_the_end_of_a_page(app, address, visit, monkeypatch):
+    monkeypatch.setattr(views, "PAGE_SIZE", 2)
+    names, page = app.names("unchecked", start=2), visit(address, "unchecked")
+    page.route("**/large", lambda route: None)  # As with a huge photo, it takes its time.
+    press(page, "ArrowRight Enter")
+    expect(page.locator("#viewer").get_by_role("button", name="Confirm")).to_be_disabled()
+    press(page, "n")
+    settle(page)
+    click(page, "Next image")
+    expect(page.locator("#viewer .path")).to_have_text(f"{names[0]}.png")
+    sources = page.locator("#viewer .picture img").evaluate_all("all => all.map(x => x.src)")
+    assert {source.split("/")[-2] for source in sources} == {app.id(names[0])}
+
+
 def test_an_undo_in_one_tab_leaves_the_others_decision(app, address, visit, taught, network):
     (first, before), second = taught, visit(address, "unchecked")
     name = shown(first)[0]

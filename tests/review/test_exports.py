@@ -10,11 +10,13 @@ import openpyxl
 import pytest
 from PIL import Image
 
-from scone_tf import FewShotClassifier
+from scone_tf import FewShotClassifier, predict
 from scone_tf.encoding.encoder import Encoder
 from scone_tf.items import reader
 from scone_tf.review import learning
 from tests.labelling import samples
+from tests.miniatures import call
+from tests.review.pictures import write_photos
 from tests.review.running import started
 
 
@@ -59,10 +61,7 @@ def test_the_exports_are_what_a_classifier_of_the_same_table_gives(
             assert shown[name]["score"] == pytest.approx(float(row["score"]), abs=1e-5)
 
 
-def test_the_classifier_remembers_the_images_of_no_class(app, models, tmp_path):
-    from scone_tf import predict
-    from tests.miniatures import call
-
+def test_the_classifier_remembers_the_images_of_no_class(app, tmp_path):
     app.teach()
     app.label(0, "r9")
     saved_classifier(app, tmp_path)
@@ -109,6 +108,20 @@ def test_an_edited_table_is_merged_even_after_the_photos_have_moved(photos, mode
         app.label("red", "b1", "g0", why="conflicts")
     with started(photos, models["public"], support) as app:
         assert (app.own(), app.images("conflicts")) == (merged | {"g0": "red"}, [])
+
+
+def test_sorting_again_after_a_move_doubles_nothing(models, tmp_path):
+    (project := tmp_path / "first").mkdir()
+    with started(write_photos(project / "photos"), models["public"]) as app:
+        app.teach()
+        app.post("sort", folder=str(project / "sorted"), mode="link")
+    project = project.rename(tmp_path / "second")
+    with started(project / "photos", models["public"]) as app:
+        app.label("red", "b9")
+        app.post("sort", folder=str(project / "sorted"), mode="link")
+    links = list(project.glob("sorted/*/*.png"))
+    assert (len(links), all(link.exists() for link in links)) == (30, True)
+    assert [link.parent.name for link in links if link.stem == "b9"] == ["red"]
 
 
 def test_a_deleted_photos_label_goes_to_no_other_of_its_name(photos, models):

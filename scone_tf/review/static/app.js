@@ -39,7 +39,7 @@ function render() {
   showActions();
   find("#update").hidden = !hasNews();
   content.ariaBusy = String(pending.length > 0 || fresh?.visit !== visit || fresh.version !== state.version);
-  if (isNew && grid.ids.length) {
+  if (isNew) {
     content.scrollTop = visit.scroll;
     grid.takeFocus({ preventScroll: visit.scroll > 0 });
   }
@@ -64,7 +64,7 @@ function showActions() {
     confirm: visit.view === "audit",
     similar: visit.view === "audit",
     take: !["conflicts", "lost"].includes(visit.view),
-    group: !state.counts.series || visit.view === "audit",
+    group: !state.has_series || ["audit", "conflicts", "lost"].includes(visit.view),
   };
   for (const [name, isEnabled] of Object.entries(enabled)) {
     for (const button of findAll(`[data-action=${name}]`)) Object.assign(button, { disabled: !isEnabled, hidden: hidden[name] ?? false });
@@ -122,7 +122,8 @@ async function load(anew = false) {
 function follow(mayLoad = true) {
   if (hasNews() && mayReplaceSheet()) replaceSheet(fresh.sheet);
   render();
-  const isOutdated = fresh?.visit !== visit || fresh.version !== state.version || !visit.sheet;
+  const isShown = visit.sheet && grid.ids.length === idsOf(visit.sheet).length;
+  const isOutdated = fresh?.visit !== visit || fresh.version !== state.version || !isShown;
   if (mayLoad && !trouble && isOutdated && (!pending.length || !grid.ids.length)) load();
 }
 
@@ -305,7 +306,9 @@ function enlarge(isLarge) {
 function turnPage(step, focus = grid.focus && "first") {
   if (find(`[data-action=${step > 0 ? "nextPage" : "previousPage"}]`).disabled) return;
   const { view, subject, sheet, selection, isLarge } = visit;
-  const gone = sheet.shrinks ? Math.min(visit.done.length, sheet.length) : 0;
+  const isNamed = (section) => section.ids.every((id) => own(id).label !== null);
+  const done = view === "series" ? sheet.sections.filter(isNamed) : visit.done;
+  const gone = sheet.shrinks ? Math.min(done.length, sheet.length) : 0;
   const start = step > 0 ? visit.start + sheet.length - gone : Math.max(visit.start - sheet.page_size, 0);
   go({ view, subject, start, selection, isLarge, focus });
 }

@@ -15,11 +15,11 @@ const VIEWS = {
   next: ["Label these next", "These teach the model most: they stand for many others that it is unsure of."],
   unchecked: ["All unchecked", "Every image that you have not labelled, least certain first."],
   audit: ["Check at random", "Label a random sample without seeing the model’s guesses. That measures its accuracy on the whole pile."],
-  series: ["Bursts and series", "Images that belong together, the largest group first. A name labels all of a group’s unlabelled images."],
+  series: ["Bursts and series", "Images that belong together, the largest group first. A name labels all of a group’s unlabelled images.", ["No group is left to label", ""]],
   group: ["One group", "A name labels all of its unlabelled images, on every page.", ["That group is not here", "Choose another view."]],
   strangers: [
     "Looks like no class",
-    "The farthest from your classes. Some need a new class or belong to none, and others are only unusual.",
+    "Far from your examples, the doubtful first. Some need a new class or belong to none, and others are only unusual.",
     ["Every image looks like a class", "None is far from your examples."],
   ],
   suspects: [
@@ -100,9 +100,10 @@ function showTop() {
   setText(find("#progress span"), `Read ${number(read)} of ${number(files)}`);
   Object.assign(find("#progress progress"), { max: files, value: read });
   const box = find("#accuracy");
-  if (audit?.accuracy) setText(box, `Pile accuracy ${audit.accuracy}${audit.changed ? ", labels changed since" : ""}`);
+  if (audit?.accuracy) setText(box, audit.changed ? `Accuracy was ${audit.accuracy}; labels changed` : `Pile accuracy ${audit.accuracy}`);
   else if (audit) setText(box, `Pile accuracy: ${number(audit.answered)} of ${number(audit.size)} checked`);
   else setText(box, "Pile accuracy not measured yet");
+  box.classList.toggle("changed", audit?.changed > 0);
   box.classList.toggle("stale", !audit?.accuracy || audit.changed > 0);
 }
 
@@ -165,7 +166,7 @@ function showAudit(isShown) {
     return setText(find("#explanation"), `${progress} The model’s guesses are hidden. If you cannot tell, press U, which counts against it.`);
   }
   const stale = audit?.changed ? `Labels changed since: ${number(audit.changed)}. This result holds for them as they were.` : "";
-  setText(find("#audit h2"), audit ? `The model’s labels are ${audit.accuracy} right` : "Not measured yet");
+  setText(find("#audit h2"), audit ? `The model’s labels ${audit.changed ? "were" : "are"} ${audit.accuracy} right` : "Not measured yet");
   setText(find("#audit .summary"), audit ? [stale, ...audit.remarks].join(" ") : offer.text);
   setText(find("#audit blockquote"), audit?.sentence ?? "");
   showRows(find("#audit .classes"), audit?.classes ?? []);
@@ -215,11 +216,11 @@ function showExports() {
   const { counts, is_ready, audit, box_format } = state;
   const sentences = [`Of ${counted(counts.images, "image")}: ${yours()}, and ${number(counts.guessed)} by the model.`];
   if (counts.elsewhere) sentences.push(`The table also has your ${counted(counts.elsewhere, "example")} elsewhere.`);
-  if (audit?.vouched) sentences.push(`It marks the ${counted(audit.vouched, "label")} that the audit vouches for.`);
+  if (audit?.vouched) sentences.push(`The table marks the ${counted(audit.vouched, "label")} that the audit vouches for.`);
   if (!is_ready) sentences.push("Images that have not been read yet are left out.");
   setText(find("#export .summary"), sentences.join(" "));
   find("#export-audit").hidden = !audit?.accuracy;
-  find("#export-groups").hidden = !counts.series;
+  find("#export-groups").hidden = !state.has_series;
   find("#export-boxes").hidden = !box_format;
   find("#export-boxes button").dataset.download = `boxes.${box_format}`;
 }

@@ -56,7 +56,7 @@ export class Grid {
 
   // Lays out the visit's sheet, unless it is there already. Says whether it did.
   show(visit) {
-    const sheet = idsOf(visit.sheet).every(isDescribed) ? visit.sheet : null;
+    const sheet = [...idsOf(visit.sheet), ...visit.selection].every(isDescribed) ? visit.sheet : null;
     if (visit === this.#visit && sheet === this.#sheet) return false;
     const typed = new Map(findAll("form", this.root).map((form) => [form.dataset.key, find("input", form).value]));
     this.#visit = visit;
