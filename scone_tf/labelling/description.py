@@ -62,6 +62,7 @@ def items_to_json(items: Sequence[Item], file: Path | None) -> list[dict[str, An
             "digest": item.digest,
             "box": item.box,
             "group": item.group,
+            "taken_at": item.taken_at,
         }
         for item in items
     ]
@@ -70,8 +71,8 @@ def items_to_json(items: Sequence[Item], file: Path | None) -> list[dict[str, An
 def items_from_json(rows: Sequence[dict[str, Any]], file: Path | None) -> list[Item]:
     items = []
     for row in rows:
-        if not all(isinstance(row[name], str | None) for name in ("path", "digest", "group")):
-            raise ValueError("an example's path, digest or group is no text")
+        if not all(isinstance(row[x], str | None) for x in ("path", "digest", "group", "taken_at")):
+            raise ValueError("an example's path, digest, group or time is no text")
         check_choice("labelled_by", row["labelled_by"], (PERSON, ACCEPTED))
         path = row["path"]
         fields = {

@@ -116,8 +116,7 @@ def fit(
     check_way(encoder, head, len(classes))
     scorer = Scorer.fit(head, features, labels, classes, head_state)
     scorer.check_transductive(features)
-    vectors = comparable(head, features)
-    copies = groups.near_copies(vectors)
+    copy_distance, copies = copies_among(examples, comparable(head, features))
     if held is None:
         folds = _count_folds(head, labels, tunes_encoder=saw_labels and judge is None)
         if judge is None and saw_labels:
@@ -138,11 +137,19 @@ def fit(
         limit,
         accepted=sum(item.labelled_by != PERSON for item in items),
         blank=sum(example.is_blank for example in examples),
-        near_copies=[(names[first], names[copy]) for copy, first in dict(copies).items()],
-        copy_distance=groups.copy_distance(vectors),
+        near_copies=[(names[first], names[copy]) for first, copy in groups.by_first(copies)],
+        copy_distance=copy_distance,
     )
     scorer = dataclasses.replace(scorer, factor=report.logit_factor(held))
     return Fitted(options, encoder, examples, scorer, summary, of_no_class, held).with_options()
+
+
+def copies_among(
+    examples: Sequence[Encoded], vectors: np.ndarray
+) -> tuple[float, list[tuple[int, int]]]:
+    """The distance of near copies, and the pairs of examples that are not independent."""
+    limit = groups.copy_distance(vectors, numbered(examples)[1])
+    return limit, groups.dependent([example.item for example in examples], vectors, limit)
 
 
 def cross_validate(

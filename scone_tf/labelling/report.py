@@ -49,7 +49,7 @@ class Report:
         rejected: The percentage of the tested examples that lie beyond it.
         separation: How often, in percent, an image of no class would be further from the classes
             than one of them, judged by the examples. At 50, 'unknown' is chance.
-        near_copies: Pairs of examples that are nearly one picture, and so are one group.
+        near_copies: Pairs of the first example of a burst, and another that is nearly that picture.
         copy_distance: The distance within which two images are near copies.
     """
 
@@ -91,7 +91,9 @@ class Report:
         accuracy = float(np.average(is_right, weights=weights))
         right, tested = (np.bincount(held.labels, each) for each in (is_right * weights, weights))
         mistakes = np.sort([held.labels[~is_right], held.logits.argmax(1)[~is_right]], axis=0)
-        pairs = collections.Counter(zip(*mistakes.tolist(), strict=True))
+        pairs: collections.Counter = collections.Counter()
+        for first, second, weight in zip(*mistakes.tolist(), weights[~is_right], strict=True):
+            pairs[first, second] += weight
         strangers = _to_other_classes(held.all_distances, held.labels)
         is_stranger = np.repeat([False, True], len(strangers))
         separation = metrics.roc_auc_score(is_stranger, np.r_[held.distances, strangers])
@@ -105,7 +107,10 @@ class Report:
                 (classes[label], 100 * float(right[label] / tested[label]))
                 for label in np.unique(held.labels)
             ],
-            confusions=[(classes[a], classes[b], times) for (a, b), times in pairs.most_common()],
+            confusions=[
+                (classes[a], classes[b], max(round(times), 1))
+                for (a, b), times in pairs.most_common()
+            ],
             has_temperature=held.independent >= LEAST_FOR_TEMPERATURE,
             max_distance=limit,
             rejected=100 * float(np.average(held.distances > limit, weights=weights)),
@@ -131,10 +136,16 @@ class Report:
         lines = [f"{len(counts):,} classes, {sum(counts):,} examples ({span} per class)."]
         if self.accepted:
             lines.append(f"{self.accepted:,} of them are accepted guesses, which are never tested.")
-        if pairs := [f"{a} and {b}" for a, b in self.near_copies]:
+        copies = collections.defaultdict(list)
+        for first, copy in self.near_copies:
+            copies[first].append(copy)
+        if listed := [
+            f"{first} and {others[0] if len(others) == 1 else f'{len(others):,} more'}"
+            for first, others in copies.items()
+        ]:
             lines.append(
-                f"Near copies ({len(pairs):,}) are left out together, and count as one: "
-                f"{console.some(pairs, 3)}."
+                f"Groups of near copies ({len(listed):,}) are left out whole, and count as one: "
+                f"{console.some(listed, 5)}."
             )
         return lines
 

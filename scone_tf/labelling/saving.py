@@ -121,13 +121,16 @@ def upgrade(arrays: Arrays, content: dict[str, Any], learner: EpisodicLearner, h
         columns = (content[name] for name in ("names", "by_person", "paths", "digests"))
         content["examples"] = [
             {"label": label, "labelled_by": PERSON if by_person else ACCEPTED, "path": path}
-            | {"digest": digest, "box": None, "group": None}
+            | {"digest": digest, "box": None, "group": None, "taken_at": None}
             for label, by_person, path, digest in zip(*columns, strict=True)
         ]
         content |= {"notes": [[]] * len(content["names"]), "of_no_class": []}
         summary = content["report"]
         summary["has_temperature"] = summary.pop("calibrated")
-        summary["copy_distance"] = groups.copy_distance(comparable(head, arrays["features"]))
+        summary["copy_distance"] = groups.copy_distance(
+            comparable(head, arrays["features"]),
+            np.unique(content["names"], return_inverse=True)[1],
+        )
         summary["accepted"] = content["by_person"].count(False)
         if summary["accepted"]:  # The model's own guesses were tested as if they were true.
             summary |= {"tested": 0, "accuracy": None, "class_accuracies": [], "confusions": []}

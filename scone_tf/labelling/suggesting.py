@@ -75,7 +75,7 @@ def _to_label(
     taken = learnt | unlearnt
     candidates = [i for i, x in enumerate(images) if x.item.id not in taken and not x.is_blank]
     labelled = [i for i, item in enumerate(items) if item.id in unlearnt]
-    names = groups.names(items, vectors)
+    names = groups.names(items, vectors, fitted.report.copy_distance if fitted else None)
     guesses: list[Any] = [None] * len(items)
     margins = None
     if fitted:
@@ -101,7 +101,7 @@ def _on_examples(fitted: Fitted, known: dict[Any, Item]) -> dict[Any, dict[str, 
         cells = {"reason": "mislabelled", "predicted": fitted.report.classes[other]}
         found[place_of(items[position])] = cells
     vectors = comparable(fitted.scorer.head, features_of(fitted.examples))
-    for copy, first in groups.near_copies(vectors):
+    for copy, first in groups.near_copies(vectors, fitted.report.copy_distance):
         cells = found.setdefault(place_of(items[copy]), {"reason": "duplicate"})
         cells.setdefault("same_as", items[first].path)
     return {place: cells for place, cells in found.items() if place in known}

@@ -20,7 +20,7 @@ from scone_tf.encoding.encoder import Encoder
 from scone_tf.encoding.pixels import Encoded
 from scone_tf.heads.base import Head
 from scone_tf.items.item import Item
-from scone_tf.labelling import fitting, groups, report
+from scone_tf.labelling import fitting, report
 from scone_tf.labelling.examples import numbered, pixels_of, with_features
 from scone_tf.labelling.options import Options
 from scone_tf.labelling.scorer import comparable
@@ -143,7 +143,7 @@ def fit(
     steps = int(tuning.steps_for(tuner.steps, np.bincount(labels)))
     pass_seconds = _check_time(untuned, pixels, options.tune_minutes) if steps else 0.0
     features = untuned.embed_all(pixels)
-    copies = groups.near_copies(comparable(head, features))
+    _, copies = fitting.copies_among(examples, comparable(head, features))
     before = fitting.cross_validate(
         examples, copies, fitting.by_refitting(head, features, labels), FOLDS
     )

@@ -34,6 +34,36 @@ def test_bursts_of_any_length_and_order_are_found(lengths, spread):
     assert is_same_division([x for s in batches for x in stream.names(pile[s], vectors[s])], scenes)
 
 
+def test_labels_keep_a_burst_that_is_most_of_the_examples_from_setting_the_limit():
+    vectors, scenes = bursts([20, 1, 3, 1], 1)
+    limit = groups.copy_distance(vectors, scenes // 2)
+    assert is_same_division(groups.names(items(25), vectors, limit), scenes)
+    firsts = [first for first, _ in groups.by_first(groups.near_copies(vectors, limit))]
+    assert firsts == [0] * 19 + [21] * 2
+
+
+@pytest.mark.parametrize(
+    ("times", "expected"),
+    [
+        (["T10:00:00", "T10:00:02", "T10:00:09", "T10:00:10"], [0, 0, 1, 2]),
+        (["", "", "", ""], [0, 1, 2, 3]),
+        ([" at noon"] * 4, [0, 1, 2, 3]),
+    ],
+)
+def test_a_moving_subject_is_one_burst_while_the_frames_follow_quickly(times, expected):
+    angles = np.array([0, 0.45, 0.9, 2])  # The first steps are a distance of 0.1.
+    vectors = np.float32([np.cos(angles), np.sin(angles)]).T
+    pile = [Item(digest=str(i), taken_at=f"2026-03-01{time}") for i, time in enumerate(times)]
+    assert is_same_division(groups.names(pile, vectors, 0.05), expected)
+    assert is_same_division(groups.Bursts(0.05).names(pile, vectors), expected)
+
+
+def test_a_prefix_is_a_name_without_its_last_number(tmp_path):
+    paths = ["fox/t0_21.ppm", "fox/t0_7.ppm", "fox/t1 (2).jpg", "b/t0-1.png", "fox/17.png"]
+    found = groups.by_rule([Item(str(tmp_path / x), "fox") for x in paths], "prefix", tmp_path)
+    assert [item.group for item in found] == ["t0", "t0", "t1", "b/t0", None]
+
+
 def test_a_users_groups_a_files_boxes_and_near_copies_all_hold_together():
     found = [Item(digest=x, group=name) for x, name in zip("abcdde", "xx  y ", strict=True)]
     found = [Item(digest=item.digest, group=item.group.strip() or None) for item in found]
