@@ -9,7 +9,7 @@ import os
 import re
 import unicodedata
 import urllib.parse
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -302,6 +302,18 @@ class ByDigest:
     def _in_pile(self) -> dict[str, str]:
         return self._index(self._pile)
 
+    @functools.cached_property
+    def _pile_by_name(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for path in dict.fromkeys(self._pile):
+            found.setdefault(os.path.basename(path), []).append(path)
+        return found
+
+    def _moved(self, cell: str, finders: Sequence[Finder]) -> Iterator[str]:
+        """The files with the cell's file name. The pile's come before any sorted copy of them."""
+        yield from self._pile_by_name.get(re.split(r"[/\\]", cell)[-1], ())
+        yield from (finder.path(file) for finder in finders for file in finder.named(cell))
+
     def _renamed(self, cell: str, finders: Sequence[Finder], digest: str) -> str | None:
         """The file with this digest in the cell's folder, or else in the pile."""
         folder = cell.replace("\\", "/").rpartition("/")[0]
@@ -319,8 +331,7 @@ class ByDigest:
             return paths[0]
         if digest:
             # Its folder may have moved. The search starts only if no path fits.
-            moved = (x.path(file) for x in finders[: len(own) + 1] for file in x.named(cell))
-            for path in itertools.chain(paths, moved):
+            for path in itertools.chain(paths, self._moved(cell, finders[: len(own) + 1])):
                 if (self._digest(path) or "").startswith(digest):
                     return path
             if is_labelled and (renamed := self._renamed(cell, finders, digest)):

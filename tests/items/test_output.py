@@ -121,6 +121,8 @@ def test_a_label_follows_its_picture_to_another_name_and_a_guess_costs_no_readin
     Path("p/new.jpg").rename("x.jpg")
     assert not reader.read("l.csv").examples()
     assert reader.read("l.csv", pile=[Item("x.jpg")]).examples() == [Item("x.jpg", "a", "person")]
+    write_files(Path(), {"a/1.jpg": "p/1.jpg", "b/1.jpg": "p/1.jpg"})
+    assert reader.read("l.csv", pile=[Item("b/1.jpg")]).items[0].path == "b/1.jpg"
     Path("x.jpg").replace("p/1.jpg")
     opened, original = [], digests.of_file
     monkeypatch.setattr(digests, "of_file", lambda path: opened.append(path) or original(path))

@@ -69,6 +69,7 @@ class Person:
         moved: The label of each picture that they moved within the sorted folder.
         said: Every picture and label that they have ever paired.
         rows: The picture of each row in the current `table`.
+        reused: Those of the files' `names` that more than one picture has had.
         copies: The pictures that have a copy in the sorted folder.
     """
 
@@ -78,12 +79,16 @@ class Person:
         self.folder, self.photos = Path("photos"), {}
         self.own, self.moved, self.said, self.copies = {}, {}, set(), set()
         self.table, self.rows, self.classifier = None, [], "saved"
+        self.names, self.reused = set(), set()
         self.folder.mkdir()
         for number in range(6):
             self._take_photo(f"{number}.png")
         self.predict()
 
     def _take_photo(self, name):
+        if name in self.names:
+            self.reused.add(name)
+        self.names.add(name)
         colour = samples.COLOURS[self.chance.choice(CLASSES)]
         self.photos[name] = encoded(samples.picture(colour, [9, next(self.numbers)]))
         (self.folder / name).write_bytes(self.photos[name])
@@ -146,6 +151,7 @@ class Person:
     def rename(self):
         old, new = self._any_photo(), f"{next(self.numbers)}n.png"
         self.photos[new] = self.photos.pop(old)
+        self.names.add(new)
         (self.folder / old).rename(self.folder / new)
         if self.chance.random() < 0.5:
             self._take_photo(old)
@@ -174,7 +180,8 @@ class Person:
             self.said.add((picture, label))
 
     def _shows_its_picture(self, entry):
-        return entry.exists() and (not entry.is_symlink() or entry.read_bytes() in self.rows)
+        is_misled = entry.is_symlink() and entry.resolve().name in self.reused
+        return entry.exists() and not is_misled
 
     def _moved_pictures(self):
         return {x.read_bytes() for x in Path("sorted").glob("*/moved*") if x.exists()}
@@ -225,6 +232,8 @@ class Person:
             table.write_bytes(app.download("labels.csv"))
         self.own[self.photos[name]] = label
         self.said.add((self.photos[name], label))
+        # The app also lists an example that it found only as a sorted copy.
+        write(table, [row for row in read(table) if Path(row["path"]).parent.samefile(self.folder)])
         self._adopt(table)
 
     def step(self):
