@@ -57,7 +57,7 @@ class Network:
         x = tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]], constant_values=-np.inf)
         x = tf.nn.max_pool2d(x, 3, 2, "VALID")
         for stage in range(1, 5):
-            for block in range(2):
+            for block in range(2 if "stage1.block1.conv1/kernel" in self.weights else 1):
                 name, stride = f"stage{stage}.block{block}", 2 if stage > 1 and not block else 1
                 y = self.unit(tf.nn.relu(self.unit(x, f"{name}.conv1", stride)), f"{name}.conv2")
                 if f"{name}.shortcut/kernel" in self.weights:

@@ -196,7 +196,8 @@ def test_drawings_on_paper_are_inverted_for_a_model_whose_records_were(others, t
     for number, light in enumerate(strokes):
         (tmp_path / f"raw/{number % 2}").mkdir(parents=True, exist_ok=True)
         Image.fromarray(255 - light).save(tmp_path / f"raw/{number % 2}/{number}.png")
-    origin = Origin("run", "finetune", trained_on={"mine": [], **others}, inverted=["mine"])
+    stored = {"name": "run", "stage": "finetune", "trained_on": {"mine": [], **others}}
+    origin = Origin.from_json(stored | {"inverted": ["mine"]})
     model_store.save(tmp_path / "model", with_origin(make_learner(), origin))
     flags = [f"--model={tmp_path}/model", f"--support={tmp_path}/raw", f"--save={tmp_path}/saved"]
     if others:
@@ -215,7 +216,5 @@ def test_a_model_knows_which_records_were_inverted(glyph_records, tmp_path):
     assert (
         call_train(tmp_path / "records", tmp_path / "run", *SHORT, "finetune_steps=0").status == 0
     )
-    assert scone_tf.load_model(tmp_path / "run").origin.inverted == ["runes"]
-    assert Origin.from_json({"name": "old", "trained_on": {"omniglot": []}}).inverted == [
-        "omniglot"
-    ]
+    readings = scone_tf.load_model(tmp_path / "run").origin.readings
+    assert [name for name, reading in readings.items() if reading.invert] == ["runes"]

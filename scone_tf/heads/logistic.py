@@ -37,6 +37,7 @@ class LogisticHead(Head):
         return tf.matmul(unit_length(features), state)
 
     def _fit(self, features: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        # Not scikit-learn's, which warns of a regression problem at every large 1-shot episode.
         from scipy import optimize, special  # Slow to import, and every command imports this.
 
         # The solution lies in the examples' span, which is often far smaller than the features'.

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from scone_tf.backbones import resnet
 from scone_tf.backbones.conv4 import Conv4
 from scone_tf.backbones.embedding import PLAIN, Execution
 from scone_tf.backbones.resnet import ResNet
@@ -58,11 +59,17 @@ def test_shortcuts_equal_the_plain_computation(name, statistics, train_only):
     assert_plain(learner, make_episode(queries=5), EXECUTIONS[name])
 
 
+@pytest.fixture
+def shallow(monkeypatch):
+    """One block a stage traces in half the time, and still has each kind of shortcut."""
+    monkeypatch.setitem(resnet._BLOCKS, 18, (1, 1, 1, 1))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("layout", "statistics"), [("torchvision", "frozen"), ("meta_dataset", "support")]
 )
-def test_resnet_gradients_equal_the_plain_computation(layout, statistics, monkeypatch):
+def test_resnet_gradients_equal_the_plain_computation(layout, statistics, monkeypatch, shallow):
     monkeypatch.setattr(winograd, "MIN_CHANNELS", 8)
     execution = Execution(for_cpu=True)
     learner = make_learner(ResNet(18, layout, 4), 32, statistics=statistics)
@@ -71,7 +78,7 @@ def test_resnet_gradients_equal_the_plain_computation(layout, statistics, monkey
 
 @pytest.mark.slow
 @pytest.mark.parametrize("pad", [False, True])
-def test_recomputed_segments_equal_the_plain_computation(pad):
+def test_recomputed_segments_equal_the_plain_computation(pad, shallow):
     execution = Execution(chunk_size=3, taped_images=3, pad=pad, by_segments=True)
     learner = make_learner(ResNet(18, width=2), 32, statistics="support")
     assert_plain(learner, make_episode((1, 3), 2, size=32), execution, signature=None)

@@ -19,7 +19,9 @@ def dataset(*episodes):
 @pytest.mark.slow
 @pytest.mark.parametrize("with_labels", [False, True])
 def test_fit_applies_the_penalties_and_updates_the_running_statistics(with_labels):
-    learner = make_learner(statistics="running", weight_decay=0.3, film_penalty=0.2)
+    learner = make_learner(
+        statistics="running", weight_decay=0.3, film_penalty=0.2, penalised_rows="all"
+    )
     before = arrays(learner)
     with tf.GradientTape() as tape:
         objective = learner.objective(EPISODE)
@@ -29,7 +31,8 @@ def test_fit_applies_the_penalties_and_updates_the_running_statistics(with_label
     )
     episodes = dataset(EPISODE)
     learner.compile(keras.optimizers.SGD(0.1))
-    learner.fit(episodes.map(lambda e: (e, e.query_labels)) if with_labels else episodes, verbose=0)
+    episodes = episodes.map(lambda e: (e, e.query_labels)) if with_labels else episodes
+    learner.fit(episodes, verbose=0, shuffle=False)
     after = arrays(learner)
     for path, factor, centre in [("conv2/kernel", 0.3, 0), ("conv2.norm/gamma", 0.2, 1)]:
         gradient = gradients[path] + 2 * factor * (before[path] - centre)
