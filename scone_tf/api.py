@@ -50,7 +50,7 @@ def share_model(model: "Location | EpisodicLearner", output: Location) -> None:
     """
     folder = files.user_path(output, "--output")
     runtime.start_tensorflow()
-    from scone_tf.reporting import sharing
+    from scone_tf.evaluation import sharing
 
     if isinstance(model, str | os.PathLike):
         learner = load_model(model)

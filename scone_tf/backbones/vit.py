@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Self
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -240,7 +240,7 @@ class ViT(Backbone):
 
     def with_views(self, views: Sequence[str]) -> Self:
         """A backbone with other views, on the very weights of this one if it has any."""
-        settings = parts.settings(self) | {"views": views}
+        settings: dict[str, Any] = parts.settings(self) | {"views": views}
         described = type(self)(**settings)
         if not self.weights:
             return described
@@ -295,7 +295,8 @@ class ViT(Backbone):
         length = 1 + self.registers + (image_size // self.patch_size) ** 2
 
         def lower(images: Tensor, *, context: Context) -> Tensor:
-            tokens, pooled = self.first_tokens(images, context), {}
+            tokens = self.first_tokens(images, context)
+            pooled: dict[View, Tensor] = {}
             for number, tokens in self.each_block(tokens, context, range(1, cut + 1)):  # noqa: B020
                 pooled |= self._pooled(tokens, number, context)
             return tf.concat([tokens, *(pooled[view][:, None] for view in early)], 1)
