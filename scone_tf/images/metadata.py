@@ -46,11 +46,11 @@ def capture_time(source: Any) -> str | None:
 def stored_shape(path: str | os.PathLike) -> tuple[tuple[int, int], int]:
     """The width and height as stored, and EXIF's orientation. Raises `UnreadableImage`."""
     with decoding.explained(), _header(path) as image:
-        orientation = _exif(image).get(ExifTags.Base.Orientation)
-        orientation = orientation if orientation in range(2, 9) else 1
+        given = _exif(image).get(ExifTags.Base.Orientation, 1)
+        orientation = int(given) if given in range(2, 9) else 1
         # Pillow gives a TIFF's size upright already.
         is_turned = image.format == "TIFF" and orientation > 4
-        return (image.height, image.width) if is_turned else image.size, int(orientation)
+        return (image.height, image.width) if is_turned else image.size, orientation
 
 
 def upright_size(path: str | os.PathLike) -> tuple[int, int]:

@@ -83,6 +83,7 @@ class PixelBoxes:
         Args:
             declared: The picture's width and height as the annotator saw them, if that is known.
         """
+        stored: Size
         try:
             stored, orientation = self._shape(path)
         except UnreadableImage as error:

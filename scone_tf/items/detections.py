@@ -297,8 +297,8 @@ def is_yolo(path: Path) -> bool:
     # labelImg and Darknet keep each text file beside its image.
     if not any((path / name).is_file() for name in _NAME_LISTS):
         return False
-    images = (x for x in path.iterdir() if table_text.IMAGE_NAME.search(x.name))
-    return any(image.with_suffix(".txt").is_file() for image in images)
+    beside = (x for x in path.iterdir() if table_text.IMAGE_NAME.search(x.name))
+    return any(image.with_suffix(".txt").is_file() for image in beside)
 
 
 def holds_boxes(path: Path) -> bool:

@@ -105,7 +105,7 @@ def is_our_heading(heading: str) -> bool:
 
 def _is_ours(headings: set[str]) -> bool:
     """Whether `predict` or `suggest`, of any release, wrote a table with these headings."""
-    signs = ({"score", "distance"}, {"labelledby", "predicted"}, {"predicted", "sameas"})
+    signs = [{"score", "distance"}, {"labelledby", "predicted"}, {"predicted", "sameas"}]
     signs += ({"labelledby", "score"}, {"labelledby", "digest"}, {"predicted", "score"})
     return any(sign <= headings for sign in signs)
 

@@ -66,7 +66,7 @@ def _upgrade(content: dict[str, Any]) -> dict[str, Any]:
 
 def mark(path: str | os.PathLike) -> str:
     if os.path.islink(path):
-        return os.readlink(path)
+        return os.readlink(os.fspath(path))
     status = os.stat(path)
     return f"{status.st_size} {status.st_mtime_ns}"
 
