@@ -2,8 +2,8 @@
 
   python benchmarks/domains/models.py DATA WORK
 
-It takes up to ten classes of each of the six domains, and 15 images of each class.
-WORK keeps the features.
+It takes up to ten classes of each of the six domains, and 15 images of each class, and gives every
+model its centre crop. WORK keeps the features. The CPU must have bfloat16.
 """
 
 import sys
@@ -12,44 +12,41 @@ from pathlib import Path
 import numpy as np
 import sources
 
-from scone_tf.labelling import settings
+from scone_tf.core.reading import Reading
+from scone_tf.encoding import DEFAULT_MODEL
 from scone_tf.system import console, files, runtime
 
 REFERENCE = "default, float32"
 MODELS = {
-    REFERENCE: (settings.DEFAULT_MODEL, "float32"),
-    "default, bfloat16": (settings.DEFAULT_MODEL, "bfloat16"),
+    REFERENCE: (DEFAULT_MODEL, "float32"),
+    "default, bfloat16": (DEFAULT_MODEL, "bfloat16"),
     "fast": ("fast", "bfloat16"),
     "accurate": ("accurate", "bfloat16"),
     "DINOv2-small with registers": ("hf://facebook/dinov2-with-registers-small", "bfloat16"),
     "ResNet-18": ("hf://timm/resnet18.a1_in1k", "bfloat16"),
 }
-EPISODES = {1: 60, 5: 30}
-CLASSES, IMAGES = 10, 15
 
 
 def answers(data: Path, work: Path, title: str) -> dict[tuple[str, int], tuple[np.ndarray, ...]]:
     """By domain and shot, the predicted and the true labels, each [episodes, queries]."""
-    from scone_tf.labelling import defaults, embedding, held_out
+    from scone_tf.labelling import embedding, fitting, inputs, learning
+    from scone_tf.labelling.options import Options
 
-    featurizer, found = defaults.open_featurizer(MODELS[title][0], precision=MODELS[title][1]), {}
-    head = defaults.choose_head(featurizer.learner, "auto")
-    judge = held_out.CrossValidator(head, featurizer.learner.feature_size).judge
-    for number, name in enumerate(sources.DOMAINS):
+    model, precision = MODELS[title]
+    encoder, head = learning.open_model(Options(model=model, precision=precision))
+    if encoder.precision != precision:
+        sys.exit(f"'{title}' needs a CPU with {precision}.")
+    encoder, found = encoder.with_reading(Reading(invert=False, framing="crop")), {}
+    for name in sources.DOMAINS:
         source, path = sources.load(data, name), work / f"{title} on {name}.npy"
-        rng = np.random.default_rng([2, number])
-        taken = sources.grid(source.labels, CLASSES, IMAGES, rng)
+        taken, labels, by_shot = sources.sample(name, source)
         if not path.exists():
-            paths = [str(source.images[i]) for i in taken.ravel()]
-            extractor = embedding.open_extractor(featurizer, None, None, paths)
+            items = list(inputs.unlabelled([source.images[i] for i in taken]))
             with files.atomic_write(path) as file:
-                np.save(file, embedding.embed_files(extractor, paths)[2])
-        features, labels = np.load(path), np.arange(len(taken), dtype=np.int32).repeat(IMAGES)
-        positions = np.arange(taken.size).reshape(taken.shape)
-        for shot, count in EPISODES.items():
-            orders = (rng.permuted(positions, axis=1) for _ in range(count))
-            episodes = [(order[:, :shot].ravel(), order[:, shot:].ravel()) for order in orders]
-            logits = [judge(features[s], labels[s], features[q])[0] for s, q in episodes]
+                np.save(file, embedding.embed_pile(encoder, items)[1])
+        judge = fitting.by_refitting(head, np.load(path), labels)
+        for shot, episodes in by_shot.items():
+            logits = [judge(support, query)[0] for support, query in episodes]
             found[name, shot] = np.argmax(logits, 2), np.array([labels[q] for _, q in episodes])
     return found
 
@@ -60,7 +57,7 @@ def main(data: Path, work: Path) -> None:
     rows, reference = [], answers(data, work, REFERENCE)
     for title in MODELS:
         found, row = answers(data, work, title), [title]
-        for shot in EPISODES:
+        for shot in sources.SAMPLE_EPISODES:
             own, usual = (
                 100 * np.array([np.equal(*each[name, shot]).mean(1) for name in sources.DOMAINS])
                 for each in (found, reference)
@@ -71,7 +68,7 @@ def main(data: Path, work: Path) -> None:
             gap = sources.paired(own - usual)
             row += [f"{own.mean():.1f}", gap, f"{100 * kept:.2f}"]
         rows.append(row)
-        columns = [name for shot in EPISODES for name in (f"{shot} shots", "gap", "same, %")]
+        columns = [x for k in sources.SAMPLE_EPISODES for x in (f"{k} shots", "gap", "same, %")]
         text = console.table(["", *columns], rows) + "\n"
         files.write_text(Path(__file__).with_name("models.txt"), text)
     print(text)

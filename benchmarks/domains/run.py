@@ -3,33 +3,35 @@
   python benchmarks/domains/run.py DATA WORK [--ship]
 
 DATA holds the folders that sources.py names. WORK keeps the features and each finished result, so
-a stopped run goes on. --ship also trains the tables that the package carries.
+a stopped run goes on. --ship also trains the tables that the package carries. Every method
+sees centre crops, and framing.py measures what the whole picture changes.
 """
 
 import argparse
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import features
 import numpy as np
 import sources
 from sklearn import linear_model, pipeline, preprocessing
 
+from scone_tf.encoding import presets
 from scone_tf.heads import WhitenedHead
-from scone_tf.labelling import defaults
-from scone_tf.labelling.held_out import CrossValidator
+from scone_tf.heads.base import Head
+from scone_tf.labelling import fitting
 from scone_tf.system import console, files
 
 import tables  # isort: skip  (It imports TensorFlow, which scone_tf must start.)
 
-NAMES = sources.DOMAINS + sources.OTHERS
+NAMES = sources.NAMES
 TRAINED_ON = [name for name in NAMES if name != "birds"]  # Its photos are for research only.
 EPISODES = {"1": 100, "2": 50, "5": 30, "10": 20, "20": 15, "mixed": 30}
 SPECIALISTS = ("1", "5", "20")
 _FEWER_EPISODES = 3  # The four other sources have more classes, and get a third of these.
-Predict = Callable[[features.Embedded, np.ndarray, np.ndarray], np.ndarray]
+# Maps a source's name and the positions of a support and of queries to the queries' classes.
+Predict = Callable[[str, np.ndarray, np.ndarray], np.ndarray]
 
 
 def episodes(name: str, each: features.Embedded, shots: str) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -38,43 +40,38 @@ def episodes(name: str, each: features.Embedded, shots: str) -> list[tuple[np.nd
     return [sources.episode(each.labels, each.tracks, shots, rng) for _ in range(count)]
 
 
-def peer(standardise: bool) -> Predict:
-    def predict(each: features.Embedded, support: np.ndarray, query: np.ndarray) -> np.ndarray:
-        steps = [preprocessing.StandardScaler()] if standardise else []
-        model = pipeline.make_pipeline(*steps, linear_model.LogisticRegression(max_iter=1000))
-        model.fit(each.class_tokens[support], each.labels[support])
-        return model.predict(each.class_tokens[query])
-
-    return predict
-
-
-def by_head(head: Any, size: int, view: Callable[[np.ndarray], Any] = np.asarray) -> Predict:
-    judge = CrossValidator(head, size).judge
-
-    def predict(each: features.Embedded, support: np.ndarray, query: np.ndarray) -> np.ndarray:
-        given = view(each.features[support]), each.labels[support], view(each.features[query])
-        return np.argmax(judge(*given)[0], 1)
-
-    return predict
-
-
 class Benchmark:
     def __init__(self, data: Path, work: Path) -> None:
         self.embedded = {name: features.load(data, work, name) for name in NAMES}
-        self._work, self._size = work, self.embedded["birds"].features.shape[1]
-        self._path = work / "accuracies.json"
+        self._work, self._path = work, work / "accuracies.json"
         self.accuracies = files.read_json(self._path) if self._path.exists() else {}
 
     @functools.cached_property
     def bank(self) -> tables.Bank:
         trained_on = {name: self.embedded[name] for name in TRAINED_ON}
-        return tables.Bank(trained_on, len(defaults.VIEWS))
+        return tables.Bank(trained_on, len(presets.VIEWS))
+
+    def peer(self, standardise: bool) -> Predict:
+        def predict(name: str, support: np.ndarray, query: np.ndarray) -> np.ndarray:
+            each, steps = self.embedded[name], [preprocessing.StandardScaler()] * standardise
+            model = pipeline.make_pipeline(*steps, linear_model.LogisticRegression(max_iter=1000))
+            model.fit(each.class_tokens[support], each.labels[support])
+            return model.predict(each.class_tokens[query])
+
+        return predict
+
+    def by_head(self, head: Head, view: Callable = np.asarray) -> Predict:
+        judges = {
+            name: fitting.by_refitting(head, np.asarray(view(each.features)), each.labels)
+            for name, each in self.embedded.items()
+        }
+        return lambda name, support, query: np.argmax(judges[name](support, query)[0], 1)
 
     def score(self, method: str, name: str, predict: Predict, shots: tuple[str, ...]) -> None:
         each = self.embedded[name]
         for shot in shots:
             self.accuracies[f"{method}/{name}/{shot}"] = [
-                round(100 * float(np.mean(predict(each, support, query) == each.labels[query])), 2)
+                round(100 * float(np.mean(predict(name, support, query) == each.labels[query])), 2)
                 for support, query in episodes(name, each, shot)
             ]
         files.write_json(self._path, self.accuracies, indent=None)
@@ -93,12 +90,12 @@ class Benchmark:
         if not names:
             return
         train = tables.Trainer(self.bank, bindings)
-        predict = by_head(train.learner.head, self._size)
+        predict = self.by_head(train.learner.head)
         for name in console.progress(method, len(names), "source", iterable=names):
             others = [other for other in TRAINED_ON if other != name]
             train(others, shots if only_shot else tables.TRAINING_SHOTS)
             if method == "default":  # For trust.py.
-                defaults.write_tables(self._work / f"without_{name}.json", train.learner.head)
+                tables.write(self._work / f"without_{name}.json", train.learner.head)
             self.score(method, name, predict, shots)
 
     def gap(self, names: tuple[str, ...], shots: tuple[str, ...], method: str, other: str) -> str:
@@ -160,13 +157,12 @@ def main() -> None:
     if options.ship:
         train = tables.Trainer(benchmark.bank)
         train(TRAINED_ON)
-        defaults.write_tables(defaults.TABLES, train.learner.head)
+        tables.write(presets.TABLES, train.learner.head)
     benchmark.learnt("default", [])
-    benchmark.fixed("peer", peer(standardise=False))
-    benchmark.fixed("standardised peer", peer(standardise=True))
-    pooled = defaults.shipped_head(benchmark.embedded["birds"].features.shape[1]).comparable
-    width = benchmark.embedded["birds"].class_tokens.shape[1]
-    benchmark.fixed("means", by_head(WhitenedHead(), width, pooled))
+    benchmark.fixed("peer", benchmark.peer(standardise=False))
+    benchmark.fixed("standardised peer", benchmark.peer(standardise=True))
+    pooled = presets.shipped_head(benchmark.embedded["birds"].features.shape[1]).comparable
+    benchmark.fixed("means", benchmark.by_head(WhitenedHead(), pooled))
     benchmark.learnt("Control", ["max_shot=1"])
     for shot in SPECIALISTS:
         benchmark.learnt("specialist", ["max_shot=1"], shot)

@@ -3,17 +3,22 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image, ImageOps
 
 DOMAINS = ("birds", "eurosat", "grocery", "kather", "signs", "tomato")
 OTHERS = ("caltech101", "traffic_sign", "quickdraw", "cifar100_small")
+NAMES = DOMAINS + OTHERS
+OFF_CENTRE = {f"{name} off centre": name for name in ("birds", "caltech101")}
 SHOTS = ("1", "2", "5", "10", "20", "mixed")
 MAX_SHOT = 20
+SAMPLE_EPISODES = {1: 60, 5: 30}  # By shot.
 _CLASSES, _IMAGES = 30, 30  # Taken from each of the larger sources.
 _FRAMES = (8, 15, 22, 29)  # Of each traffic sign's track of 30.
 _QUERY_TRACKS = 2
+_FRAME, _SUBJECT = (448, 252), 168  # Off centre, in pixels. The second is a longer side.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +41,8 @@ def _by_class(groups: list[list[Any]]) -> Source:
 
 def load(root: Path, name: str) -> Source:
     """`root` holds the folders domains, birds, caltech101, cifar100, quickdraw and GTSRB."""
+    if name in OFF_CENTRE:
+        return _off_centre(load(root, OFF_CENTRE[name]), load(root, "eurosat").images)
     rng = np.random.default_rng(0)
     if name == "traffic_sign":
         folders = sorted((root / "GTSRB/Final_Training/Images").glob("0*"))
@@ -51,6 +58,20 @@ def load(root: Path, name: str) -> Source:
     classes, images = (None, None) if name in DOMAINS else (_CLASSES, _IMAGES)
     folders = _sample(sorted(path for path in parent.iterdir() if path.is_dir()), classes, rng)
     return _by_class([_sample(sorted(each.iterdir()), images, rng) for each in folders])
+
+
+def _off_centre(source: Source, tiles: list[Path]) -> Source:
+    """Ten pictures of ten classes, each anywhere in a 16:9 frame that one of the `tiles` fills."""
+    rng = np.random.default_rng(0)
+
+    def framed(position: int) -> np.ndarray:
+        with Image.open(source.images[position]) as file, Image.open(rng.choice(tiles)) as tile:
+            subject = ImageOps.contain(file.convert("RGB"), (_SUBJECT, _SUBJECT))
+            frame = ImageOps.fit(tile.convert("RGB"), _FRAME)
+        frame.paste(subject, rng.integers(np.subtract(_FRAME, subject.size)).tolist())
+        return np.asarray(frame)
+
+    return _by_class([list(map(framed, own)) for own in grid(source.labels, 10, 10, rng)])
 
 
 def episode(
@@ -78,6 +99,26 @@ def grid(labels: np.ndarray, classes: int, images: int, rng: np.random.Generator
     """The positions [classes, images] of a sample. It has fewer rows if there are fewer classes."""
     chosen = rng.permutation(labels.max() + 1)[:classes]
     return np.array([rng.permutation(np.flatnonzero(labels == c))[:images] for c in chosen])
+
+
+class Sample(NamedTuple):
+    """Some images of a source. The episodes, by shot, are positions among those `taken`."""
+
+    taken: np.ndarray
+    labels: np.ndarray
+    episodes: dict[int, list[tuple[np.ndarray, np.ndarray]]]
+
+
+def sample(name: str, source: Source) -> Sample:
+    """Up to ten classes of 15 images, for a comparison that must embed them several times."""
+    rng = np.random.default_rng([2, [*NAMES, *OFF_CENTRE].index(name)])
+    taken, episodes = grid(source.labels, 10, 15, rng), {}
+    positions = np.arange(taken.size).reshape(taken.shape)
+    for shot, count in SAMPLE_EPISODES.items():
+        orders = (rng.permuted(positions, axis=1) for _ in range(count))
+        episodes[shot] = [(order[:, :shot].ravel(), order[:, shot:].ravel()) for order in orders]
+    labels = np.arange(len(taken), dtype=np.int32).repeat(taken.shape[1])
+    return Sample(taken.ravel(), labels, episodes)
 
 
 def paired(gaps: Sequence[np.ndarray]) -> str:

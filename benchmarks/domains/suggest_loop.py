@@ -2,8 +2,8 @@
 
 python benchmarks/domains/suggest_loop.py DATA WORK
 
-DATA and WORK are those of run.py. A seed puts two thirds of a domain into the pile, and keeps the
-rest for the test. The true classes stand in for the person, who labels ten images a round.
+DATA, WORK and the crops are those of run.py. A seed puts two thirds of a domain into the pile, and
+the rest is the test. The true classes stand in for the person, who labels ten images a round.
 """
 
 import argparse
@@ -15,18 +15,19 @@ import features as embedded
 import numpy as np
 import sources
 
-from scone_tf.labelling import settings, suggestions
-from scone_tf.system import console, runtime
+from scone_tf.encoding import presets
+from scone_tf.heads.base import Head
+from scone_tf.labelling import fitting, scorer, selection
+from scone_tf.system import console
 
 ROUND, SUGGESTED, RANDOM = 10, 60, 100
 RANDOM_DRAWS = 4  # For each seed.
 
 
 class Split:
-    def __init__(
-        self, judge: Any, features: np.ndarray, vectors: np.ndarray, labels: np.ndarray, seed: int
-    ) -> None:
-        self.judge, self.features, self.vectors, self.labels = judge, features, vectors, labels
+    def __init__(self, head: Head, features: np.ndarray, labels: np.ndarray, seed: int) -> None:
+        self.head, self.features, self.labels = head, features, labels
+        self.vectors = scorer.comparable(head, features)
         self.rng = np.random.default_rng(seed)
         self.pile, self.test = np.split(self.rng.permutation(len(labels)), [len(labels) * 2 // 3])
         self._ranked: dict[tuple, Any] = {}
@@ -38,10 +39,12 @@ class Split:
         return self._ranked[key]
 
     def _rank(self, known: list[int]) -> tuple[np.ndarray, np.ndarray | None]:
-        classes, labels = np.unique(self.labels[known], return_inverse=True)
+        classes = np.unique(self.labels[known])
         if len(classes) < 2:
             return np.full(len(self.labels), -1), None
-        logits = self.judge(self.features[known], labels.astype(np.int32), self.features)[0].numpy()
+        labels = np.searchsorted(classes, self.labels).astype(np.int32)  # Right for the known.
+        judge = fitting.by_refitting(self.head, self.features, labels)
+        logits = judge(np.array(known), np.arange(len(labels)))[0].numpy()
         second, first = np.sort(logits, axis=1)[:, -2:].T
         return classes[logits.argmax(1)], first - second
 
@@ -52,7 +55,7 @@ class Split:
         known: list[int] = []
         while len(known) < RANDOM:
             rest, margins = np.setdiff1d(self.pile, known), self.ranked(known)[1]
-            known += suggestions.to_label(self.vectors, rest, np.array(known, int), margins, ROUND)
+            known += selection.to_label(self.vectors, rest, np.array(known, int), margins, ROUND)
         return known
 
     def labels_until_all_classes(self, order: list[int]) -> int:
@@ -110,18 +113,11 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=20)
     options = parser.parse_args()
     console.show_logs()
-    runtime.start_tensorflow()
-    from scone_tf.labelling import bulk, defaults, held_out
-
-    learner = defaults.open_model(settings.DEFAULT_MODEL)
-    head = defaults.choose_head(learner, "auto")
-    judge = held_out.CrossValidator(head, learner.feature_size).judge  # The head, traced once.
-    rows = []
-    for name in sources.DOMAINS:
-        domain = embedded.load(options.data, options.work, name)
-        features, labels = domain.features, domain.labels
-        vectors = bulk.comparable(head, features)
-        splits = (Split(judge, features, vectors, labels, seed) for seed in range(options.seeds))
+    domains = {name: embedded.load(options.data, options.work, name) for name in sources.DOMAINS}
+    head, rows = presets.shipped_head(domains["birds"].features.shape[1]), []
+    for name, domain in domains.items():
+        labels = domain.labels
+        splits = (Split(head, domain.features, labels, seed) for seed in range(options.seeds))
         runs = list(map(measure, splits))
         rows.append(summary(f"{name} ({labels.max() + 1} classes)", runs))
     header = ["domain", f"{SUGGESTED} random", f"{RANDOM} random", f"{SUGGESTED} suggested"]

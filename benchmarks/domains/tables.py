@@ -13,8 +13,11 @@ from scone_tf.backbones.base import Backbone
 from scone_tf.core import parts
 from scone_tf.core.episode import Episode, Tensor
 from scone_tf.devices.replicas import Replicas
+from scone_tf.encoding import presets
+from scone_tf.heads.base import Head
 from scone_tf.layers import module
 from scone_tf.layers.context import Context
+from scone_tf.system import files
 from scone_tf.training.step import Step
 
 RECIPE = Path(__file__).with_name("tables.gin")
@@ -110,3 +113,11 @@ class Trainer:
         for step in range(self._stage.steps):
             episode = self._bank.episode(names[step % len(names)], rng.choice(shots), rng)
             self._step([episode], self._stage.rate(step))
+
+
+def write(path: Path, head: Head) -> None:
+    """Writes what `presets.shipped_head` reads."""
+    arrays = module.snapshot(module.named_weights(head))
+    rounded = {name: np.round(np.float64(rows), 4).tolist() for name, rows in arrays.items()}
+    content = {"format": presets.TABLES_FORMAT, "head": parts.describe(head), "tables": rounded}
+    files.write_json(path, content, indent=None)

@@ -11,11 +11,14 @@ from pathlib import Path
 import features
 import numpy as np
 import sources
-from scipy import special
+from sklearn import metrics, preprocessing
 
-from scone_tf.heads.base import Head, unit_length
-from scone_tf.labelling import defaults, trust
-from scone_tf.labelling.held_out import CrossValidator
+from scone_tf.encoding import presets
+from scone_tf.encoding.pixels import Encoded
+from scone_tf.heads.base import Head
+from scone_tf.items.item import PERSON, Item
+from scone_tf.labelling import fitting
+from scone_tf.labelling.options import Options
 from scone_tf.system import console, files
 
 EPISODES = {"1": 20, "3": 10, "5": 10, "20": 3}
@@ -23,7 +26,7 @@ _MOST_CLASSES, _BINS = 15, 10
 HEADER = ("accuracy", "reported", "gap", "ECE", "AUROC", "expected", "all views", "best logit")
 
 
-def measure(validator: CrossValidator, each: features.Embedded, shots: str) -> list[float]:
+def measure(head: Head, each: features.Embedded, shots: str) -> list[float]:
     """The figures of `HEADER`, in percent. The last two are the AUROC of other measures."""
     rng, rows, scores, right = np.random.default_rng(2), [], [], []
     for _ in range(EPISODES[shots]):
@@ -32,20 +35,22 @@ def measure(validator: CrossValidator, each: features.Embedded, shots: str) -> l
         support, query = sources.episode(each.labels, each.tracks, shots, rng)
         support = support[np.isin(each.labels[support], known)]
         query = query[np.isin(each.labels[query], classes)]
-        examples, labels = each.features[support], np.searchsorted(known, each.labels[support])
-        labels, familiar = labels.astype(np.int32), np.isin(each.labels[query], known)
-        held = validator(examples, labels)
-        report = trust.report(list(known), labels, held, 0)
-        logits, distances = map(np.asarray, validator.judge(examples, labels, each.features[query]))
-        correct = known[logits.argmax(1)][familiar] == each.labels[query][familiar]
-        scores.append(special.softmax(trust.calibration_factor(held) * logits[familiar], 1).max(1))
+        examples = [
+            Encoded(Item(label=int(each.labels[i]), labelled_by=PERSON), features=each.features[i])
+            for i in support
+        ]
+        fitted = fitting.fit(Options(), features.encoder(), head, examples)
+        report, found = fitted.report, fitted.scorer.scores(each.features[query])
+        familiar = np.isin(each.labels[query], known)
+        correct = known[found.best][familiar] == each.labels[query][familiar]
+        scores.append(found.probabilities[familiar].max(1))
         right.append(correct)
 
-        means = np.stack([examples[labels == label].mean(0) for label in range(len(known))])
-        in_all_views = -(each.features[query] @ np.asarray(unit_length(means)).T).max(1)
+        means = [each.features[support[each.labels[support] == label]].mean(0) for label in known]
+        in_all_views = -(each.features[query] @ preprocessing.normalize(means).T).max(1)
         areas = [
-            trust.area_under_curve(novelty[familiar], novelty[~familiar])
-            for novelty in (distances.min(1), in_all_views, -logits.max(1))
+            100 * metrics.roc_auc_score(~familiar, novelty)
+            for novelty in (found.distance, in_all_views, -found.logits.max(1))
         ]
         accuracy, reported = 100 * correct.mean(), report.accuracy
         reported = np.nan if reported is None else reported
@@ -53,19 +58,17 @@ def measure(validator: CrossValidator, each: features.Embedded, shots: str) -> l
         rows.append([accuracy, reported, abs(reported - accuracy), areas[0], expected, *areas[1:]])
     best, correct = np.concatenate(scores), np.concatenate(right)
     gaps = np.bincount(np.minimum(_BINS * best, _BINS - 1).astype(int), best - correct)
-    found = np.mean(rows, 0).tolist()
-    return [*found[:3], 100 * np.abs(gaps).sum() / len(best), *found[3:]]
+    figures = np.mean(rows, 0).tolist()
+    return [*figures[:3], 100 * np.abs(gaps).sum() / len(best), *figures[3:]]
 
 
 def main(data: Path, work: Path) -> None:
     found: dict[str, dict[str, list[float]]] = {shots: {} for shots in EPISODES}
-    for name in sources.DOMAINS + sources.OTHERS:
+    for name in sources.NAMES:
         each = features.load(data, work, name)
-        size = each.features.shape[1]
-        head: Head = defaults.shipped_head(size, work / f"without_{name}.json")
-        validator = CrossValidator(head, size)
+        head = presets.shipped_head(each.features.shape[1], work / f"without_{name}.json")
         for shots in EPISODES:
-            found[shots][name] = measure(validator, each, shots)
+            found[shots][name] = measure(head, each, shots)
     tables = []
     for shots, by_source in found.items():
         by_source["six domains"] = np.mean([by_source[name] for name in sources.DOMAINS], 0)
