@@ -11,7 +11,7 @@ from scone_tf.storage.run_dir import STUDY_RESULTS, STUDY_RUNS, Manifest, RunDir
 from scone_tf.studies.definition import Method, Study
 from scone_tf.studies.plan import Plan, Run
 from scone_tf.system import files
-from scone_tf.training.resuming import CODE_OF, check_continues
+from scone_tf.training.resuming import CODE_OF, check_continues, check_records
 from scone_tf.training.run import Configured
 
 
@@ -147,6 +147,19 @@ class StudyFolder:
                 )
         self._rows[run.name] = read_results(kept)
         return self._rows[run.name]
+
+    def check_records(self, root: Path | None) -> None:
+        """Refuses records that differ from those of any run so far."""
+        checked = []
+        for run in (run for method in self._study.methods for run in self.plan.runs(method)):
+            run_dir = self.run_dir(run)
+            used = run_dir.read_manifest()
+            if used is None:  # Kept results tell at least which images were tested.
+                rows = [row for row in self.rows(run) or [] if "records_id" in row]
+                used = Manifest({}, {}, pixels={row["source"]: row["records_id"] for row in rows})
+            if (used.sources, used.pixels) not in checked:
+                check_records(run_dir.path, used, root, "--output")
+                checked.append((used.sources, used.pixels))
 
     def _code(self, run: Run, parents: Mapping[str, Run]) -> dict[str, str]:
         """The fingerprints of the run's parts that are not ours."""

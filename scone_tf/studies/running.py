@@ -53,6 +53,7 @@ class Runner:
                         RunData(recipe, self.records_root, trains=True)
                 except InputError as error:
                     raise InputError(f"In {method.name!r}: {error}") from None
+        self.folder.check_records(self.records_root)
 
     def run_all(self) -> None:
         for method in self.methods:

@@ -46,12 +46,12 @@ def check_continues(folder: Path, old: Manifest, new: Manifest, flag: str = "--r
 def check_records(folder: Path, old: Manifest, root: Path | None, flag: str = "--run_dir") -> None:
     """Raises if a source under `root` is not the one that the run used. It may be absent."""
     changes = []
-    for name, fingerprint in old.sources.items():
+    for name in sorted({*old.sources, *old.pixels}):
         is_generated = (RunDir(folder).generated_records / name).exists()
         if root is None or is_generated or not (root / name / SPEC_FILE).exists():
             continue
         store = ClassStore(root / name)
-        if store.spec.fingerprint() != fingerprint:
+        if name in old.sources and store.spec.fingerprint() != old.sources[name]:
             changes.append(f"{store.folder}: its classes, splits or counts differ")
         elif name in old.pixels and store.pixels_id != old.pixels[name]:
             changes.append(f"{store.folder}: its images differ")

@@ -9,6 +9,7 @@ import time
 import pytest
 
 from scone_tf import study
+from scone_tf.drawings.glyphs import write_glyphs
 from scone_tf.storage.run_dir import RunDir
 from scone_tf.studies import definition
 from scone_tf.studies.plan import Plan
@@ -75,6 +76,9 @@ def test_it_chooses_on_validation_skips_what_is_done_and_needs_only_the_results(
     assert f"{best}/finetune" in RunDir(out / "runs/est-seed0").config.read_text()
 
     assert_refused(call(study, *flags, "--gin_bindings=test_episodes=3"), "10 -> 3", "--output")
+    write_glyphs(tmp_path / "other/glyphs", (12, 6, 6), 15)
+    other_records = [*flags, "--grid", f"--records_root_dir={tmp_path}/other"]
+    assert_refused(call(study, *other_records), "other records", "--output")
     moved = [*flags, "--grid", f"--output={out.rename(tmp_path / 'moved')}"]
     assert (call(study, *moved).status, len(started)) == (0, 4)
     (tmp_path / "moved").rename(out)
@@ -82,6 +86,7 @@ def test_it_chooses_on_validation_skips_what_is_done_and_needs_only_the_results(
     again = call(study, *flags, "--grid").out
     assert ("EST" in again, first.out.endswith(again), len(started)) == (True, True, 4)
     assert_refused(call(study, *flags, "--gin_bindings=test_episodes=3"), "other bindings")
+    assert_refused(call(study, *other_records), "its images differ")
     # A new run needs the pre-trained model again, and not just its results.
     assert call(study, *flags, "--seeds=1", "--only=Plain, it's $HOME").status == 0
     assert started[4:] == ["start-seed0", "plain_it_s_home-seed1"]
