@@ -84,7 +84,7 @@ class Check:
     def __post_init__(self) -> None:
         size = 16 if self.tiny else 128
         self.preprocessing = Preprocessing(size, "meta_baseline", crop_fraction=0.8767)
-        self.reader = hardware.Hardware(image_cache_gib=None).reader(self.preprocessing)
+        self.reader = hardware.Hardware().reader(self.preprocessing)
 
     def learner(self, case: str) -> Learner:
         learner = CASES[case]()

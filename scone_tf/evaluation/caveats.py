@@ -26,7 +26,7 @@ class Caveats:
                 self._of_source[source].add(UNOFFICIAL)
                 text = "Not the benchmark's classes, images or split, so not comparable with "
                 subjects[UNOFFICIAL, f"{text}published results"].append(source)
-            if row.get("unknown_data"):
+            if row.get("unknown_data") or row.get("public_data"):
                 self._of_method[method].add(OUTSIDE_DATA)
                 data = row.get("public_data") or "data that is not recorded"
                 text = f"Pre-trained on {data}, which may hold the test classes, or these images"

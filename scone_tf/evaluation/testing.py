@@ -165,7 +165,7 @@ def score_learner(
 ) -> list[Row]:
     """Tests a learner on each task."""
     learner.head.check_way(tasks[0].sampler.config.way, f"Pass --way={learner.head.fixed_way}.")
-    machine = hardware.Hardware(precision, image_cache_gib=None)
+    machine = hardware.Hardware(precision)
     execution = learner.constrain(machine.execution(learner.embedder, replicas))
     used = execution.precision
     console.log.info("Device: %s. Precision: %s.", hardware.describe(replicas), used)
@@ -198,7 +198,7 @@ def score_function(
     """Tests a model that is not ours on each task."""
     name = name or getattr(function, "__name__", type(function).__name__)
     about = {"model": name, "learner": name, "image_size": preprocessing.image_size}
-    reader = hardware.Hardware(image_cache_gib=None).reader(preprocessing)
+    reader = hardware.Hardware().reader(preprocessing)
     log_sampling(task.sampler for task in tasks)
     rows = (
         result_row(task, _describe_task(task) | about, function_scores(function, reader, task))

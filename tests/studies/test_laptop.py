@@ -94,14 +94,15 @@ def test_one_command_fetches_converts_trains_and_reports(requests, tmp_path, sta
     rows = json.loads((tmp_path / "out/results.json").read_text())["results"]
     assert {(row["training"]["method"], row["source"], row["shot"]) for row in rows} == {
         (method, source, shot)
-        for method in ("Pre-trained", "Control", "SCONE")
+        for method in ("Pre-trained", "Control", "SCONE, shared row")
         for source in ("omniglot", "cifar100_small", "pets")
         for shot in (1, 4)
     }
+    assert all((row["max_shot"] > 1) == ("SCONE" in row["training"]["method"]) for row in rows)
     assert rows[-1]["trained_on"] == ["omniglot", "cifar100_small"]
     assert not any(row["seen_classes"] for row in rows)
     differences = (tmp_path / "out/report/tables/differences.tex").read_text()
-    assert r"SCONE\ddag{} & omniglot" in differences and "ImageNet-1k" in differences
+    assert r"shared row\ddag{} & omniglot" in differences and "ImageNet-1k" in differences
     assert call(study, *flags).out.endswith(finished.out[-500:])
     assert (len(requests), len(started)) == (3, 3)
 
