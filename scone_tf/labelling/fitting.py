@@ -116,7 +116,8 @@ def fit(
     check_way(encoder, head, len(classes))
     scorer = Scorer.fit(head, features, labels, classes, head_state)
     scorer.check_transductive(features)
-    copy_distance, copies = copies_among(examples, comparable(head, features))
+    vectors = comparable(head, features)
+    copy_distance, copies = copies_among(examples, vectors)
     if held is None:
         folds = _count_folds(head, labels, tunes_encoder=saw_labels and judge is None)
         if judge is None and saw_labels:
@@ -127,8 +128,9 @@ def fit(
         limit = report.unknown_limit(held, held.all_distances, held.labels)
     else:
         some = validation.affordable(np.arange(len(labels)), len(classes))
-        _, distances = scorer.logits_and_distances(features[some])
-        limit = report.unknown_limit(held, np.asarray(distances), labels[some])
+        limit = report.unknown_limit(
+            held, np.asarray(scorer.distances(vectors[some])), labels[some]
+        )
     names = [item.path or f"example {position}" for position, item in enumerate(items)]
     summary = Report.of(
         classes,

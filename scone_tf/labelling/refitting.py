@@ -1,6 +1,8 @@
 """Fits a head again and again to examples that change little, as while a person labels."""
 
+import copy
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 import tensorflow as tf
@@ -11,12 +13,14 @@ from scone_tf.core.errors import InputError
 from scone_tf.encoding.encoder import Encoder
 from scone_tf.heads.base import Head, unit_length
 from scone_tf.heads.centroid import class_means
+from scone_tf.heads.view_ridge import ViewRidgeHead
 from scone_tf.labelling import fitting
 from scone_tf.labelling.options import Options
 from scone_tf.labelling.scorer import Scorer
+from scone_tf.labelling.validation import Judge
 from scone_tf.learners.episodic import AdaptsTo
 
-_ROWS_AT_ONCE = 1024
+_ROWS_AT_ONCE = 512
 # With fewer examples per feature, the head's own system of examples × examples is quicker.
 _LEAST_EXAMPLES_PER_FEATURE = 0.3
 
@@ -99,7 +103,7 @@ def check_can_refit(encoder: Encoder, head: Head) -> None:
 
 
 class Refitter:
-    """Gives what `Scorer.fit` gives. A head with `adapt_to_scatter` is spared most of its work.
+    """Gives what `Scorer.fit` gives. The default head is spared most of its work.
 
     The encoder stays as it is, so no label outdates the features that `read` gives.
     """
@@ -127,13 +131,34 @@ class Refitter:
         positions[classes] = np.arange(len(classes))
         labels = tf.constant(positions[keys])
         means = unit_length(class_means(tf.constant(vectors), labels))
-        adapt_to_scatter = getattr(self.head, "adapt_to_scatter", None)
-        if adapt_to_scatter is None or len(rows) < _LEAST_EXAMPLES_PER_FEATURE * self._size:
-            return Scorer(
-                self.head, self._traced(self._read(rows), labels), means, classes.tolist()
-            )
+        if not self._keeps_scatter(len(rows)):
+            state = self._traced(self._read(rows), labels)
+            return Scorer(self.head, state, means, classes.tolist())
         # Put back only when it is whole, since an update that fails leaves it half done.
         scatter, self._scatter = self._scatter or RunningScatter(self._read, self._size), None
         scatter.update(rows, keys, classes)
         self._scatter = scatter
-        return Scorer(self.head, adapt_to_scatter(scatter, labels), means, classes.tolist())
+        state = cast(ViewRidgeHead, self.head).adapt_to_scatter(scatter, labels)
+        return Scorer(self.head, state, means, classes.tolist())
+
+    def judge(
+        self, rows: np.ndarray, keys: np.ndarray, classes: np.ndarray, vectors: np.ndarray
+    ) -> Judge | None:
+        """Goes from one fold of these examples to the next by an update, if that is quicker.
+
+        It has sums of its own, so another thread may call `fit` meanwhile.
+        """
+        if not self._keeps_scatter(len(rows)):
+            return None
+        other = copy.copy(self)
+        other._scatter = None
+
+        def judge(kept: np.ndarray, out: np.ndarray) -> tuple[Tensor, Tensor]:
+            scorer = other.fit(rows[kept], keys[kept], classes, vectors[kept])
+            return scorer.logits_and_distances(self._read(rows[out]))
+
+        return judge
+
+    def _keeps_scatter(self, count: int) -> bool:
+        is_many = count >= _LEAST_EXAMPLES_PER_FEATURE * self._size
+        return is_many and type(self.head) is ViewRidgeHead

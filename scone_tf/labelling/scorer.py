@@ -75,8 +75,12 @@ class Scorer:
     def logits_and_distances(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """The logits before the factor, and the cosine distances to the means; [count, way]."""
         features = tf.convert_to_tensor(features)
-        cosines = tf.matmul(self.head.comparable(features), self.means, transpose_b=True)
-        return self.head.classify(self.state, features), tf.maximum(1 - cosines, 0)
+        distances = self.distances(self.head.comparable(features))
+        return self.head.classify(self.state, features), distances
+
+    def distances(self, vectors: Tensor) -> Tensor:
+        """From comparable vectors to each class's mean, [count, way]."""
+        return tf.maximum(1 - tf.matmul(vectors, self.means, transpose_b=True), 0)
 
     def outputs(self, features: Tensor) -> dict[str, Tensor]:
         """The fields of `Scores`, as ops that can be traced."""

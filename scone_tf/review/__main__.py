@@ -28,6 +28,7 @@ from scone_tf.items.item import Item, Items
 from scone_tf.items.label_table import LabelTable
 from scone_tf.items.table_text import IMAGE_NAME
 from scone_tf.labelling import audit, command, groups, options
+from scone_tf.labelling.pile import place_of
 from scone_tf.review.store import Store
 from scone_tf.system import cli, files, interrupts, runtime
 from scone_tf.system.console import log
@@ -89,7 +90,10 @@ def _read_support(
         refusal = error
     if reader.is_table(support) and (refusal or found.rejected):
         with contextlib.suppress(InputError):
-            found = max(found, reader.read(support, root=root, **how), key=len)
+            here = reader.read(support, root=root, **how)
+            # It may only add files. Others of the same names would get the wrong labels.
+            if len(here) > len(found) and {*map(place_of, found)} <= {*map(place_of, here)}:
+                found = here
     if refusal and not found.items:
         raise refusal
     found.tell()

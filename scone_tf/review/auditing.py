@@ -11,7 +11,7 @@ import numpy as np
 from scone_tf.core.errors import InputError
 from scone_tf.items.item import NO_CLASS
 from scone_tf.labelling import audit
-from scone_tf.review.findings import UNLABELLED, Decided, Findings
+from scone_tf.review.findings import UNLABELLED, Decided, Findings, Labels
 from scone_tf.review.session import Session
 from scone_tf.review.store import NONE, Drawing, Outcome
 
@@ -88,7 +88,7 @@ class Auditor:
     def _progress(self, found: Findings, drawing: Drawing) -> Progress:
         labels, decided = found.labels, found.labels.decided
         sample = _sample(len(drawing.images), drawing.count, drawing.seed, drawing.rounds)
-        rows = self._rows(drawing, labels.count)
+        rows = self._rows(drawing, labels)
         answers: dict[int, int | None] = {}
         for position in sample.rows:
             if drawing.images[position] in decided.answers:
@@ -104,25 +104,24 @@ class Auditor:
         audited[rows[is_here]] = heirs[drawing.labels[is_here]]
         by_model = labels.own == UNLABELLED
         present = np.where(by_model, found.answers, labels.own)
-        has_moved = labels.in_pile & (present != UNLABELLED) & (present != audited)
-        has_moved &= by_model | (audited != UNLABELLED)
+        differs = present != audited
+        # The person's labels of before the drawing were never part of it.
+        is_news = differs & (by_model | (audited != UNLABELLED)) & (present != UNLABELLED)
+        is_news &= labels.in_pile & labels.is_ready
         answered = rows[list(answers)]
-        is_news = has_moved & labels.is_ready
         is_news[answered[answered >= 0]] = False
 
         is_vouched = np.zeros(labels.count, bool)
         if result:
             is_vouched[rows[is_here]] = result.vouched[is_here]
-            if (
-                is_vouched & has_moved & by_model
-            ).sum() > _MOST_CHANGED_OF_VOUCHED * is_vouched.sum():
-                is_vouched[:] = False
-        return Progress(sample, waiting, result, int(is_news.sum()), is_vouched & ~has_moved)
+        moved = np.count_nonzero(is_vouched & differs & by_model)
+        is_vouched &= ~differs & (moved <= _MOST_CHANGED_OF_VOUCHED * is_vouched.sum())
+        return Progress(sample, waiting, result, int(is_news.sum()), is_vouched)
 
-    def _rows(self, drawing: Drawing, count: int) -> np.ndarray:
-        """Each drawn image's row among the first `count`, or -1."""
-        key, rows = self._located
-        if key != (wanted := (drawing.change, count, id(drawing.images))):
+    def _rows(self, drawing: Drawing, labels: Labels) -> np.ndarray:
+        """Each drawn image's row, or -1. The last step of loading may give an image a new id."""
+        (key, rows), count = self._located, labels.count
+        if key != (wanted := (drawing.change, count, labels.is_ready)):
             rows = np.array([self._session.pile.rows.get(x, -1) for x in drawing.images])
             rows[rows >= count] = -1
             self._located = wanted, rows

@@ -77,8 +77,8 @@ class Labels:
         self.own = np.full(self.count, UNLABELLED, np.int32)
         self.is_accepted, self.is_upheld = np.zeros((2, self.count), bool)
         here = {pile.rows[x]: each for x, each in decided.decisions.items() if x in pile.rows}
-        here = {row: each for row, each in here.items() if each.label is not None}
-        self.own[list(here)] = [each.label for each in here.values()]
+        own = {row: each.label for row, each in here.items() if each.label is not None}
+        self.own[list(own)] = list(own.values())
         self.is_accepted[list(here)] = [each.why == ACCEPTED for each in here.values()]
         self.is_upheld[list(here)] = [each.why == UPHELD for each in here.values()]
         self.learnt = self.own.copy()

@@ -19,8 +19,9 @@ _URGENT_NUMBERS = 1 << 23  # How many features are scored before the page sees a
 _MAX_COMPARED = 256  # Of the images marked as none, and as many of the examples.
 
 
-def labelled_item(pile: Pile, labels: Labels, row: int) -> Item:
+def labelled_item(pile: Pile, labels: Labels, row: int | np.integer) -> Item:
     """An image that has a person's label or an accepted one."""
+    row = int(row)
     return dataclasses.replace(
         pile.item(row),
         label=labels.decided.classes.get(labels.own[row], items.NO_CLASS),
@@ -105,12 +106,14 @@ def assess(
         examples,
         [labelled_item(pile, labels, row) for row in nones],
         head_state=guesses.scorer.state,
+        judge=refitter.judge(rows, labels.learnt[rows], labels.taught, pile.vectors[rows]),
         before_fold=check,
     )
     assert fitted.held is not None
     suspects = selection.suspects(fitted.held)
     contradicted = {int(rows[position]): int(labels.taught[other]) for position, other in suspects}
-    pairs = [rows[list(pair)].tolist() for pair in groups.near_copies(pile.vectors[rows])]
+    copies = groups.near_copies(pile.vectors[rows], fitted.report.copy_distance)
+    pairs = [rows[list(pair)].tolist() for pair in copies]
     pairs = [pair for pair in pairs if labels.own[pair[0]] != labels.own[pair[1]]]
     twins = {one: other for pair in pairs for one, other in (pair, pair[::-1])}
 

@@ -92,12 +92,12 @@ def merge(store: Store, source: str, rows: Mapping[str, Item]) -> Import:
     for image, row in rows.items():
         theirs, decision = name_of(row.label), store.decisions.get(image)
         ours = store.labels.get(image)
-        export = row.columns.get(EXPORT_COLUMN) or None
-        own_copy = f"{source}#{export or ''}"
+        export = row.columns.get(EXPORT_COLUMN, "")
+        own_copy = f"{source}#{export}"
         if copies.get(own_copy, {}).get(image) != theirs:
             seen.setdefault(own_copy, {})[image] = theirs
 
-        if image in copies.get(own_copy, {}) or export in copies:
+        if image in copies.get(own_copy, {}) or (export and export in copies):
             known = copies[own_copy] if image in copies.get(own_copy, {}) else copies[export]
             is_edited = theirs != known.get(image)
             is_ours_untouched = ours == meaning(known.get(image))

@@ -75,7 +75,8 @@ class Session:
         self.error: str | None = None
         self._changed = threading.Condition()
         self._is_ready = self._is_closed = False
-        self._version, self._waiting, self._failed = 0, 0, None
+        self._version = self._waiting = 0
+        self._failed: tuple | None = None  # The key of the labels that the `error` is about.
         self._decided = Decided.of(store, 0)
         self._labels: Labels | None = None
         self._guesses: Guesses | None = None

@@ -304,7 +304,7 @@ class Views:
             return described
         scorer = dataclasses.replace(found.scorer, factor=found.factor)
         scores = scorer.scores(self._pile.features.read(rows))
-        for position in np.flatnonzero(found.labels.can_guess[rows]):
+        for position in np.flatnonzero(found.labels.can_guess[rows]).tolist():
             (first, score), second = scores.prediction(position, scorer.classes, np.inf, 2).top
             is_rejected = is_unknown(scores.distance[position], found.limit)
             described[position]["guess"] = NONE if is_rejected else first
@@ -341,9 +341,8 @@ class Views:
                 return f"Its near copy {name} has another label.", None
             return f"Looks like {_name(found, found.assessment.contradicted[row])}.", None
         if view == "conflicts" and image in decided.conflicts:
-            name = decided.conflicts[image]
-            label = decided.names.get(name or "") or name
-            label = NONE if name == "" else label
+            theirs = decided.conflicts[image]
+            label = NONE if theirs == "" else decided.names.get(theirs or "") or theirs
             return f"The import says: {_name(found, label)}.", {"label": label}
         if view == "lost" and (old := decided.labels.get(pile.changed.get(row, ""))) is not None:
             return f"The file has changed. Its label was: {_name(found, old)}.", {"label": old}

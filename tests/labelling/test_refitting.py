@@ -5,6 +5,7 @@ import pytest
 
 from scone_tf.heads import WhitenedHead
 from scone_tf.heads.view_ridge import ViewRidgeHead
+from scone_tf.labelling import fitting, validation
 from scone_tf.labelling.refitting import Refitter
 from scone_tf.labelling.scorer import Scorer, comparable
 
@@ -50,3 +51,16 @@ def test_one_more_example_reads_only_itself_and_the_evidence():
         read.clear()
         refitter.fit(np.arange(count), np.arange(count) % 2, np.arange(2), features[:count])
     assert read == [1, 512]
+
+
+def test_folds_by_updates_are_those_of_fits_from_nothing():
+    rng, head = np.random.default_rng(0), ViewRidgeHead(views=2)
+    head.create_weights(16, rng)
+    features, rows = rng.normal(size=(90, 16)).astype(np.float32), rng.permutation(90)[:60]
+    labels, classes = np.arange(60, dtype=np.int32) % 3, np.array([7, 2, 4])
+    refitter = refitter_of(head, features.__getitem__, 16)
+    quick = refitter.judge(rows, classes[labels], classes, comparable(head, features[rows]))
+    plain = fitting.by_refitting(head, features[rows], labels)
+    found, expected = (validation.out_of_fold(labels, judge, 4) for judge in (quick, plain))
+    np.testing.assert_allclose(found.logits, expected.logits, atol=2e-3)
+    np.testing.assert_allclose(found.all_distances, expected.all_distances, atol=1e-5)

@@ -136,6 +136,16 @@ def test_a_deleted_photos_label_goes_to_no_other_of_its_name(photos, models):
         assert app.own() == {"r0": "red"}
 
 
+def test_another_folders_table_labels_no_photo_of_the_same_name(photos, models, tmp_path):
+    (examples := tmp_path / "examples").mkdir()
+    for name in ("b0", "g0"):
+        Image.open(photos / "r0.png").rotate(ord(name[0])).save(examples / f"{name}.png")
+    rows = [{"path": f"{name}.png", "label": name} for name in ("b0", "g0", "r0")]
+    with started(photos, models["public"], write_rows(examples / "labels.csv", rows)) as app:
+        counts = app.state()["counts"]
+        assert (counts["labelled"], counts["elsewhere"]) == (0, 2)
+
+
 def test_guesses_come_back_as_no_labels_or_stay_marked_as_accepted(app, models, tmp_path):
     app.teach()
     support = write_rows(tmp_path / "labels.csv", app.table())

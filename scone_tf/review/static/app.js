@@ -17,6 +17,7 @@ const REST_MILLISECONDS = 800; // After so long without a key or a click, a burs
 const HABIT_MILLISECONDS = 400; // An arrow this soon after a label means the step that it made.
 
 const content = find("#content");
+const buttons = findAll("[data-action]");
 const grid = new Grid(find("#sections"), { change: render, enlarge: () => enlarge(true), nameGroup });
 
 let fresh = null; // The view as the server last had it: { visit, sheet, version }.
@@ -66,8 +67,11 @@ function showActions() {
     take: !["conflicts", "lost"].includes(visit.view),
     group: !state.has_series || ["audit", "conflicts", "lost"].includes(visit.view),
   };
-  for (const [name, isEnabled] of Object.entries(enabled)) {
-    for (const button of findAll(`[data-action=${name}]`)) Object.assign(button, { disabled: !isEnabled, hidden: hidden[name] ?? false });
+  for (const button of buttons) {
+    const { action } = button.dataset;
+    if (!(action in enabled)) continue;
+    button.toggleAttribute("disabled", !enabled[action]);
+    button.toggleAttribute("hidden", hidden[action] ?? false);
   }
   for (const text of findAll("[data-action=unlabel] span")) setText(text, visit.view === "audit" ? "Cannot tell" : "Remove label");
 }

@@ -4,7 +4,7 @@ export const find = (selector, root = document) => root.querySelector(selector);
 export const findAll = (selector, root = document) => [...root.querySelectorAll(selector)];
 export const fromTemplate = (id) => find(`template#${id}`).content.firstElementChild.cloneNode(true);
 
-export const number = (value) => value.toLocaleString("en");
+export const number = new Intl.NumberFormat("en").format;
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const percent = (share) => `${Math.floor(100 * share)}%`;
 
@@ -26,7 +26,7 @@ export function tableRows(rows) {
 }
 
 export function markCurrent(link, isCurrent) {
-  link.ariaCurrent = isCurrent ? "page" : null;
+  if (isCurrent !== Boolean(link.ariaCurrent)) link.ariaCurrent = isCurrent ? "page" : null;
 }
 
 let toastTimer;

@@ -107,9 +107,14 @@ function showTop() {
   box.classList.toggle("stale", !audit?.accuracy || audit.changed > 0);
 }
 
+let shownClasses = null;
+
 function showClasses(visit) {
   const list = find("#classes");
   const all = classes();
+  const signature = JSON.stringify([all, classOf(visit)]);
+  if (signature === shownClasses) return;
+  shownClasses = signature;
   const order = JSON.stringify(all.map((each) => each.name));
   if (list.dataset.order !== order) {
     list.dataset.order = order;

@@ -15,6 +15,7 @@ export class Grid {
   #sheet = null;
   #tiles = new Map();
   #guesses = new Map(); // Each image's description when its guess was put on the screen.
+  #painted = new WeakMap(); // What each tile was last painted from.
   #range = null; // While Shift is held: where the range began, and the selection before it.
 
   // `listeners` has `change()`, `enlarge()` and `nameGroup(form)`.
@@ -91,6 +92,12 @@ export class Grid {
       const isFree = atRest && id !== this.focus && !selected.has(id) && own(id).label === null;
       if (isHarmless || isFree) this.#guesses.set(id, latest);
       if (!isHarmless && isFree) find(".caption", tile).animate({ opacity: [0.1, 1] }, 700);
+      // A key changes two tiles, and has one frame for all its work.
+      const shown = this.shown(id);
+      const facts = [latest, this.#guesses.get(id), shown.isOwn, shown.label, shown.why, className(shown.label), isPending(id)];
+      facts.push(selected.has(id), id === this.focus, this.focus === null, this.#visit.isSpent);
+      if (this.#painted.get(tile)?.every((fact, position) => fact === facts[position])) continue;
+      this.#painted.set(tile, facts);
       tile.ariaSelected = String(selected.has(id));
       tile.tabIndex = id === (this.focus ?? this.ids[0]) ? 0 : -1;
       tile.classList.toggle("focus", id === this.focus && !this.#visit.isSpent);
