@@ -44,7 +44,8 @@ def in_slices(x: Tensor, d_y: Tensor, shape: tf.TensorShape, stride: int, paddin
 def by_windows(x: Tensor, d_y: Tensor, shape: tf.TensorShape, stride: int, padding: str) -> Tensor:
     """One matrix product of all windows with d_y. 'SAME' must pad all sides equally.
 
-    In bfloat16, oneDNN takes up to twice as long on small maps of many channels.
+    In bfloat16, oneDNN takes up to twice as long on small maps of many channels. Without AVX-512,
+    it falls back on its reference code for a map that is smaller than the kernel.
     """
     # Or every layer would cut its windows during the forward pass, and hold on to them.
     with tf.control_dependencies([d_y]):
@@ -62,6 +63,8 @@ def faster_route(x: Tensor, kernel: Tensor, stride: int) -> Route | None:
     """None where oneDNN's own way is the best."""
     if fitting_images(x, kernel.shape) < _MOST_IMAGES:
         return in_slices
+    if min(x.shape[1:3]) < kernel.shape[0]:
+        return by_windows
     small = max(x.shape[1:3]) <= 9 * stride and kernel.shape[0] == 3 and kernel.shape[3] >= 256
     return by_windows if small and x.dtype == tf.bfloat16 else None
 

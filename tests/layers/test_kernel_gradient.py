@@ -39,8 +39,17 @@ def test_resnets_first_layer_is_sliced_below_the_size_that_onednn_is_slow_at():
     assert fitting_images(x, kernel.shape) == 467
 
 
-@pytest.mark.parametrize(("side", "stride"), [(4, 1), (8, 2), (9, 2)])
-def test_a_wide_layer_in_bfloat16_goes_by_windows_to_the_same_gradient(monkeypatch, side, stride):
+@pytest.mark.parametrize(
+    ("side", "stride", "dtype"),
+    [
+        (4, 1, "bfloat16"),
+        (8, 2, "bfloat16"),
+        (9, 2, "bfloat16"),
+        (2, 1, "float32"),
+        (1, 2, "float32"),
+    ],
+)
+def test_a_small_map_goes_by_windows_to_the_same_gradient(monkeypatch, side, stride, dtype):
     rng, layer, taken = np.random.default_rng(0), ConvNorm("layer", 16, 256, 3, stride), []
     layer.create_weights(1, rng)
     monkeypatch.setattr(
@@ -58,6 +67,6 @@ def test_a_wide_layer_in_bfloat16_goes_by_windows_to_the_same_gradient(monkeypat
             loss = tf.reduce_sum(tf.sin(y))
         return tape.gradient(loss, layer.kernel).numpy()
 
-    found, expected = gradient(tf.bfloat16, True), gradient(tf.float32, False)
+    found, expected = gradient(dtype, True), gradient(tf.float32, False)
     assert taken == [1]
     assert np.linalg.norm(found - expected) < 0.01 * np.linalg.norm(expected)
