@@ -97,8 +97,8 @@ def _claimed(folder: Path) -> Iterator[Journal]:
         finally:
             if (folder / SPEC_FILE).exists() or not journal.begun:
                 journal.remove()
-                (folder / _LOCK_FILE).unlink(missing_ok=True)
-                with contextlib.suppress(OSError):
+                with contextlib.suppress(OSError):  # Windows cannot delete a lock that is held.
+                    (folder / _LOCK_FILE).unlink(missing_ok=True)
                     folder.rmdir()
 
 

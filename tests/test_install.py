@@ -25,10 +25,10 @@ for name in COMMANDS:
     assert not {"tensorflow", "keras"} & set(sys.modules), name
 """
 
-# Python runs this at its start, and so do the workers of a conversion. The standard library and
-# filelock go first, since they choose their ways by the system's name.
+# Python runs this at its start, and so do the workers of a conversion. The standard library,
+# filelock and psutil go first, since they choose their ways by the system's name.
 WITHOUT_UNIX = """
-import filelock, mmap, multiprocessing.resource_tracker, os, signal, subprocess, sys
+import filelock, mmap, multiprocessing.resource_tracker, os, psutil, signal, subprocess, sys
 
 multiprocessing.resource_tracker._HAVE_SIGMASK = False
 for name in ("fcntl", "grp", "pwd", "resource", "termios"):
@@ -40,6 +40,13 @@ for module, names in (
 ):
     for name in names.split():
         vars(module).pop(name, None)
+
+def unlink(path, *, dir_fd=None, usual=os.unlink):
+    if str(path).endswith(".lock"):
+        raise PermissionError(13, "It is open in a process", str(path))
+    usual(path, dir_fd=dir_fd)
+
+os.unlink = unlink
 """
 
 COMMANDS = """
