@@ -70,7 +70,7 @@ setup(
     ],
     extras_require={
         "gpu": ["tensorflow[and-cuda]>=2.22,<2.23; sys_platform == 'linux'"],
-        "heic": ["pillow-heif>=1.9,<2"],
+        "heic": ["pillow-heif>=1.1,<2"],
         "umap": ["umap-learn>=0.6,<1"],
         "dev": [
             "docstring-parser>=0.18,<1",

@@ -132,5 +132,6 @@ def check_exports(classifier, images, scores):
     np.testing.assert_allclose(output["probabilities"], scores, atol=1e-3)
     classifier.export("classifier.tflite")
     run = Interpreter("classifier.tflite").get_signature_runner()
-    outputs = [run(pixels=image[None]) for image in images]
+    (name,) = run.get_input_details()  # It says how the model frames a picture.
+    outputs = [run(**{name: image[None]}) for image in images]
     np.testing.assert_allclose([x["probabilities"][0] for x in outputs], scores, atol=1e-3)
