@@ -7,6 +7,7 @@ timm gets the records' images at their own 105 px, and applies its own transform
 
 import functools
 import sys
+from collections.abc import Callable
 
 import numpy as np
 import timm
@@ -19,7 +20,7 @@ from scone_tf import data
 MODEL, SIDE = "resnet18.a1_in1k", 105
 
 
-def through_timm(size: int):
+def through_timm(size: int) -> Callable[..., np.ndarray]:
     network = timm.create_model(MODEL, pretrained=True, num_classes=0).eval()
     settings = timm.data.resolve_model_data_config(network) | {"input_size": (3, size, size)}
     transform = timm.data.create_transform(**settings)
