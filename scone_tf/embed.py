@@ -45,11 +45,8 @@ def _boxes(items: Sequence[Item]) -> dict[str, np.ndarray]:
 
 
 def _write_npz(file: IO[bytes], items: Sequence[Item], features: np.ndarray) -> None:
-    arrays: dict[str, Any] = {
-        "paths": np.array([item.path for item in items]),
-        "features": features,
-    }
-    np.savez(file, **arrays, **_boxes(items), format=FORMAT)
+    arrays: dict[str, Any] = {"paths": np.array([item.path for item in items]), **_boxes(items)}
+    np.savez(file, **arrays, features=features, format=FORMAT)
 
 
 def _write_parquet(file: IO[bytes], items: Sequence[Item], features: np.ndarray) -> None:

@@ -137,7 +137,6 @@ def _label(
         form,
         top_k=top_k,
         rejects=predictor.options.rejects,
-        calibrated=report.calibrated,
         classes=report.classes,
         query=reader.query_of(values),
     )

@@ -49,7 +49,7 @@ def frame(encoder: Encoder) -> bytes:
         resized = resizing.resize(
             image, preprocessing, resizing.resample_by_products, reading.framing
         )
-        return {"pixels": resizing.model_pixels(resized, preprocessing, reading.invert)}
+        return {"pixels": resizing.model_pixels(resized, preprocessing, bool(reading.invert))}
 
     return convert(framed, tf.TensorSpec([None, None, 3], tf.uint8, "picture"))
 

@@ -141,7 +141,9 @@ def queries(source: str | os.PathLike, ignored: Iterable[Path] = ()) -> Items:
         settle(found)
     if not found.items:
         causes = [f"{origin}: {reason}." for origin, reason in found.rejected[:1]] + found.notes
-        raise InputError(" ".join([f"{path} holds no images to label.", *causes, "Check its path."]))
+        raise InputError(
+            " ".join([f"{path} holds no images to label.", *causes, "Check its path."])
+        )
     return found
 
 

@@ -193,26 +193,24 @@ class FewShotClassifier(base.ClassifierMixin, base.BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         """What it has learnt pickles, and is deep-copied, as the bytes of a saved classifier."""
-        state = vars(self) | {"_opened": {}}
+        state: dict[str, Any] = self.__dict__ | {"_opened": {}}
         if self._fitted:
             with tempfile.TemporaryDirectory() as folder:
                 saving.write(path := Path(folder, "classifier"), self._fitted, is_for_sharing=False)
                 state["_fitted"] = path.read_bytes()
             # The file holds these objects already.
-            for name in ("model", "head"):
-                if isinstance(state[name], Part) and state[name] is getattr(
-                    self._fitted.options, name
-                ):
+            for name, fitted_with in vars(self._fitted.options).items():
+                if isinstance(fitted_with, Part) and state[name] is fitted_with:
                     del state[name]
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
         if state["_fitted"]:
             with tempfile.TemporaryDirectory() as folder:
                 (path := Path(folder, "classifier")).write_bytes(state["_fitted"])
                 fitted = saving.read(path, is_for_sharing=False)
-            vars(self).update(vars(fitted.options) | state)
+            self.__dict__.update(vars(fitted.options) | state)
             self._adopt(fitted)
 
     def __sklearn_clone__(self) -> Self:
@@ -260,15 +258,13 @@ class FewShotClassifier(base.ClassifierMixin, base.BaseEstimator):
     ) -> Iterator[tuple[str, Prediction]]:
         """Yields what to call each image, and its result."""
         notes = Summary()
-        for position, (item, found, _) in enumerate(
-            self._current().predictor().predict(items, top_k)
-        ):
+        results = self._current().predictor().predict(items, top_k)
+        for position, (item, found, _) in enumerate(results):
             name = inputs.describe(item, position)
             notes.add(name, found.notes)
-            yield (
-                name,
-                dataclasses.replace(found, label=UNKNOWN) if found.label is NO_CLASS else found,
-            )
+            if found.label is NO_CLASS:
+                found = dataclasses.replace(found, label=UNKNOWN)
+            yield name, found
         notes.close()
 
     def _readable(self, items: Iterable[Item]) -> Iterator[Prediction]:

@@ -116,7 +116,7 @@ def define_flags(values: flags.FlagValues, names: Iterable[str]) -> None:
     """Defines the flags of these settings, and those for reading images."""
     fields = {field.name: field for field in dataclasses.fields(Options)}
     for name in names:
-        default, text, choices = fields[name].default, *fields[name].metadata.values()
+        default, (text, choices) = getattr(Options, name), fields[name].metadata.values()
         if choices:
             flags.DEFINE_enum(name, str(default), choices, text, flag_values=values)
         elif isinstance(default, bool):

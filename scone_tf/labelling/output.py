@@ -210,7 +210,6 @@ def write_labels(
     *,
     top_k: int,
     rejects: bool,
-    calibrated: bool,
     classes: Sequence[Any] = (),
     query: str | os.PathLike | None = None,
     further: Mapping[str, Callable[[Item], Any]] | None = None,
@@ -241,7 +240,7 @@ def write_labels(
     with table(path, form, headings, classes=classes, **layout) as write:
         for item, prediction in readable:
             cells = {heading: cell_of(item) for heading, cell_of in (further or {}).items()}
-            cells |= {"calibrated": calibrated, "format": FORMAT}
+            cells |= {"calibrated": False, "format": FORMAT}
             write(item, _cells(prediction, top_k) | cells)
 
 

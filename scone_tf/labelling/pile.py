@@ -107,7 +107,7 @@ class _Group:
     images: int = 0
     counts: collections.Counter = dataclasses.field(default_factory=collections.Counter)
     persons: collections.Counter = dataclasses.field(default_factory=collections.Counter)
-    scores: collections.Counter = dataclasses.field(default_factory=collections.Counter)
+    scores: dict[Any, float] = dataclasses.field(default_factory=dict)
 
 
 class GroupTable:
@@ -131,7 +131,8 @@ class GroupTable:
         if item.labelled_by == PERSON:
             group.persons[item.label] += 1
         else:
-            group.scores[item.label] += float(np.nan_to_num(prediction.score))
+            score = float(np.nan_to_num(prediction.score))
+            group.scores[item.label] = group.scores.get(item.label, 0) + score
 
     def write(self, path: Path) -> None:
         names = ["no_class" if name is NO_CLASS else f"count_{name}" for name in self._labels]
@@ -149,6 +150,6 @@ class GroupTable:
             if group.persons:
                 verdict = [group.persons.most_common(1)[0][0], PERSON]
             elif group.scores:
-                verdict = [group.scores.most_common(1)[0][0], MODEL]
+                verdict = [max(group.scores, key=group.scores.__getitem__), MODEL]
             counts = [group.counts[each] for each in self._labels]
             yield [name, *verdict, group.images, group.first, *counts]

@@ -44,7 +44,7 @@ class Report:
         splits: The name of each split that was not learnt from, its images, and how many of them
             were right.
         has_temperature: Whether the scores were fitted to the tested examples.
-        calibrated: Whether a random sample of the pile has confirmed the scores.
+        calibrated: False, since examples cannot show that. An audit of the pile can.
         max_distance: The examples' own limit for 'unknown'.
         rejected: The percentage of the tested examples that lie beyond it.
         separation: How often, in percent, an image of no class would be further from the classes
@@ -200,9 +200,7 @@ class Report:
                 "The classes lie too close together for 'unknown' to reject images that resemble "
                 f"them (AUROC {self.separation / 100:.2f}). Give such images a class of their own."
             )
-        if self.calibrated:
-            lines.append("A random sample has confirmed that the scores are probabilities.")
-        elif self.has_temperature:
+        if self.has_temperature:
             lines.append("Scores are fitted to those results, and not checked on the pile.")
         else:
             lines.append("Scores only rank the images: too few examples were tested to fit them.")

@@ -125,7 +125,6 @@ class Exports:
             path.suffix[1:],
             top_k=1,
             rejects=self._session.refitter.options.rejects,
-            calibrated=False,
             classes=list(found.labels.decided.classes.values()),
             **more,
         )

@@ -207,7 +207,7 @@ def test_labels_go_back_into_the_format_with_who_gave_them(tmp_path, name, writt
         for item, (label, by) in zip(reader.queries(query), verdicts, strict=True)
     ]
     form = output.choose_format(path, None, query)
-    output.write_labels(results, path, form, top_k=1, rejects=True, calibrated=False, query=query)
+    output.write_labels(results, path, form, top_k=1, rejects=True, query=query)
     found = reader.read(path)
     assert [(item.label, item.labelled_by) for item in found] == verdicts
     assert list(map(seen, found)) == EXPECTED

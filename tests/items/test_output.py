@@ -35,7 +35,7 @@ def result(path, label="Kiwi", by="model", guess="Kiwi", **more):
 
 def write(name, *results, **options):
     Path(name).parent.mkdir(exist_ok=True)
-    options = {"top_k": 2, "rejects": True, "calibrated": False} | options
+    options = {"top_k": 2, "rejects": True} | options
     output.write_labels(results, Path(name), Path(name).suffix[1:], **options)
 
 
