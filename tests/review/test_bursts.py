@@ -45,6 +45,7 @@ KEYS = {
 @dataclasses.dataclass
 class Decision:
     labels: dict
+    by: "Person | None" = None
     stands: bool = True
 
 
@@ -66,11 +67,18 @@ class Person:
         if wanted:
             now = self.labels()
             allowed = {k: x for k, x in wanted.items() if now.get(k) in (screen["own"].get(k), x)}
-            self.log.append(Decision(allowed))
+            self.log.append(Decision(allowed, self))
             self.undo.append(self.log[-1])
             self.redo.clear()
 
+    def check(self, screen):
+        """Every key so far must show already, but for news of the other tab."""
+        theirs = {name for x in self.log if x.by not in (self, None) for name in x.labels}
+        names, labels = {*screen["own"], *screen["guess"]} - theirs, self.labels()
+        assert {x: screen["own"].get(x) for x in names} == {x: labels.get(x) for x in names}
+
     def pressed(self, screen):
+        self.check(screen)
         key = screen["key"]
         targets = screen["focus"] if screen["isLarge"] else screen["selected"] or screen["focus"]
         if screen["isLarge"] and targets:
