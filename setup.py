@@ -62,7 +62,6 @@ setup(
         "tensorboard>=2.21,<3",
         "tensorflow>=2.22,<2.23",
         "tensorflow-datasets>=4.9.10,<5",
-        "threadpoolctl>=3.6,<4",
         "tifffile>=2026.3.3",
         "tqdm>=4.67,<5",
         "waitress>=3.0.2,<4",

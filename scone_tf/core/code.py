@@ -14,6 +14,8 @@ from typing import Any
 from scone_tf.core import parts
 
 _DEFINITIONS = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
+# Also where `pip install --target` has put them. Every learner derives from their classes.
+_NEVER_THE_USERS = ("scone_tf", "keras", "tensorflow", "numpy")
 
 
 def fingerprint(*values: Any) -> str:
@@ -44,7 +46,7 @@ def _is_library(module: ModuleType | None) -> bool:
     package = module.__name__.partition(".")[0]
     folders = Path(getattr(module, "__file__", None) or "").parts
     is_installed = "site-packages" in folders or "dist-packages" in folders
-    return is_installed or package == "scone_tf" or package in sys.stdlib_module_names
+    return is_installed or package in _NEVER_THE_USERS or package in sys.stdlib_module_names
 
 
 def _source(module: ModuleType) -> str:

@@ -3,6 +3,7 @@
 import sys
 import types
 
+import keras
 import pytest
 
 from scone_tf.core import code, parts
@@ -75,3 +76,9 @@ def test_a_class_without_source_is_known_by_its_methods():
 
 def test_our_own_code_and_libraries_have_none():
     assert code.fingerprint(parts.Part, pytest.ExceptionInfo, {}) == ""
+
+
+def test_keras_is_a_library_wherever_it_is_installed(tmp_path, monkeypatch):
+    (file := tmp_path / "layer.py").write_text("class Layer: ...\n")
+    monkeypatch.setattr("keras.src.layers.layer.__file__", str(file))
+    assert code.fingerprint(keras.layers.Layer) == ""
