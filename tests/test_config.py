@@ -17,7 +17,7 @@ MACROS = {
     "test_episodes": (16, lambda r: r.test_episodes),
     "episodes_per_update": (17, lambda r: r.finetuning.episodes_per_update),
     "image_size": (48, lambda r: r.preprocessing.image_size),
-    "max_shot": (19, lambda r: r.learner.conditioning.rows),
+    "max_shot": (19, lambda r: r.learner.conditioning.max_shot),
     "precision": ("mixed_float16", lambda r: r.hardware.precision),
 }
 
@@ -120,9 +120,8 @@ def test_every_learner_takes_a_scheme_with_nothing_else_to_set(learner):
     files = ["scone_shots_small.gin", f"parts/learner/{learner}.gin", "parts/difficulty/easy.gin"]
     recipe = config.load(files).recipe
     assert (recipe.finetuning.sampling.scheme, recipe.finetuning.per_update) == ("easy", 4)
-    assert recipe.learner.conditioning.rows == (
-        1 if learner.endswith(("cnaps", "norm", "pf")) else 40
-    )
+    unconditioned = ("cnaps", "norm", "pf", "simple_shot", "finetune", "baseline_plus_plus")
+    assert recipe.learner.conditioning.rows == (1 if learner.endswith(unconditioned) else 40)
 
 
 @pytest.mark.parametrize("name", RECIPES)
