@@ -63,6 +63,7 @@ setup(
         "tensorflow>=2.22,<2.23",
         "tensorflow-datasets>=4.9.10,<5",
         "tifffile>=2026.3.3",
+        "tokenizers>=0.22,<1",  # As transformers needs, which may be installed beside it.
         "tqdm>=4.67,<5",
         "waitress>=3.0.2,<4",
         "werkzeug>=3.1,<4",

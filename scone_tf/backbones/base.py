@@ -45,8 +45,8 @@ class Backbone(module.Module):
     brings_weights = False
     origin: Origin | None = None
 
-    def __init__(self) -> None:
-        super().__init__("backbone")
+    def __init__(self, name: str = "backbone") -> None:
+        super().__init__(name)
 
     @property
     def title(self) -> str:
@@ -56,6 +56,10 @@ class Backbone(module.Module):
     @property
     def map_channels(self) -> int | None:
         """If the features are a flattened square map, its channels."""
+        return None
+
+    def text_channels(self, image_size: int) -> slice | None:
+        """The features that lie in one space with a text tower's vectors, if there are any."""
         return None
 
     def create_weights(self, rows: int, rng: np.random.Generator) -> None:
@@ -68,6 +72,10 @@ class Backbone(module.Module):
 
     def call(self, images: Tensor, *, context: Context) -> Tensor:
         raise NotImplementedError
+
+    def portions(self, image_size: int) -> list[Portion]:
+        """What gives the features' parts in order, if those need not all be computed."""
+        return []
 
     def segments(self) -> list[Callable[..., Tensor]]:
         """Functions like `call` that give its result in turn, or none if it cannot be divided.

@@ -36,6 +36,10 @@ class View(NamedTuple):
     def reads_patches(self) -> bool:
         return self.kind != "class" and self.weight > 0
 
+    @property
+    def reads_class(self) -> bool:
+        return self.kind in ("class", "blend")
+
 
 def parse(names: Sequence[str], depth: int) -> list[View]:
     """Reads names such as 'mean:6'. No names mean the last class token, at its own length."""
@@ -60,7 +64,7 @@ def pool(
     """float32 [count, width], of length 1 unless it is a blend.
 
     Args:
-        class_token: Standardised, [count, width].
+        class_token: After the final norm, [count, width].
         patches: Standardised, [count, side², width].
         final: The scale and offset of the network's final norm.
         is_last: Whether these tokens are the last block's.
@@ -70,13 +74,13 @@ def pool(
         return x * final.gamma + final.beta
 
     if view.kind == "blend":
-        token = scaled(class_token)
         if not view.reads_patches:
-            return token
-        length = tf.sqrt(tf.reduce_sum(tf.square(token), 1, keepdims=True))
-        return token + view.weight * length * tf.math.l2_normalize(scaled(_centre(patches)), 1)
+            return class_token
+        length = tf.sqrt(tf.reduce_sum(tf.square(class_token), 1, keepdims=True))
+        centre = tf.math.l2_normalize(scaled(_centre(patches)), 1)
+        return class_token + view.weight * length * centre
     if view.kind == "class":
-        pooled = scaled(class_token)
+        pooled = class_token
     elif view.kind == "spread":
         deviations = patches - tf.reduce_mean(patches, 1, keepdims=True)
         variance = tf.reduce_mean(tf.square(deviations), 1)

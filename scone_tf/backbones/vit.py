@@ -1,25 +1,25 @@
-"""DINOv2's vision transformer, with conditional layer normalisation."""
+"""The vision transformer of DINOv2 and of SigLIP, with conditional layer normalisation."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
-import keras
 import numpy as np
 import tensorflow as tf
 
+from scone_tf.backbones import transformer
 from scone_tf.backbones.base import Backbone, Portion
+from scone_tf.backbones.transformer import AttentionPool, Block, Linear, start
 from scone_tf.backbones.views import View, parse, pool
 from scone_tf.core import parts
 from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import BadSetting, check_choice, check_integer, check_number
-from scone_tf.layers.context import Context, EncoderState
-from scone_tf.layers.module import MAX_WIDTH, Module, register
+from scone_tf.layers.context import Context
+from scone_tf.layers.module import MAX_WIDTH, register
 from scone_tf.layers.normalization import LayerNorm, standardised
 
-
-def _start(rng: np.random.Generator, *shape: int) -> np.ndarray:
-    return 0.02 * rng.standard_normal(shape, np.float32)
+# Before the names of each family's layers, so that one model can hold both.
+_PREFIXES = {"dinov2": "", "siglip": "siglip."}
 
 
 @functools.cache
@@ -33,135 +33,6 @@ def _bicubic_weights(old: int, new: int, antialias: bool) -> np.ndarray:
     far = sharpness * (gap - 1) * (gap - 2) ** 2
     weights = np.select([gap < 1, gap < 2], [near, far]) @ np.eye(old)[sources.clip(0, old - 1)]
     return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
-
-
-def _gelu(x: Tensor) -> Tensor:
-    return (x * 0.5) * (tf.math.erf(x * 0.5**0.5) + 1)  # Faster than `gelu`, which uses erfc.
-
-
-def _swiglu(x: Tensor) -> Tensor:
-    gate, x = tf.split(x, 2, -1)
-    return gate * tf.sigmoid(gate) * x
-
-
-class _Dense(Module):
-    """Maps [rows, inputs] to [rows, outputs], and multiplies in the context's dtype.
-
-    It takes matrices, since only then does oneDNN fuse the bias and a GELU into the product.
-
-    Args:
-        joins_sum: Its result is added to the tokens, so it and the bias are float32. A rounded
-            bias would shift all tokens alike.
-    """
-
-    def __init__(self, name: str, inputs: int, outputs: int, joins_sum: bool = False) -> None:
-        super().__init__(name)
-        self.inputs, self.outputs, self.joins_sum = inputs, outputs, joins_sum
-
-    def create_weights(self, rng: np.random.Generator) -> None:
-        self.kernel = self.new_weight("kernel", _start(rng, self.inputs, self.outputs))
-        self.bias = self.new_weight("bias", np.zeros(self.outputs))
-
-    def call(self, x: Tensor, *, context: Context, offset: Tensor | None = None) -> Tensor:
-        """Takes `x` plus a float32 `offset` [inputs], which it spares the rounding."""
-        product, bias = self.product(x, context), self.bias.value
-        if offset is not None:
-            bias = bias + tf.squeeze(tf.matmul(tf.expand_dims(offset, 0), self.kernel.value), 0)
-        if self.joins_sum:
-            product = tf.cast(product, tf.float32)
-        return tf.nn.bias_add(product, tf.cast(bias, product.dtype))
-
-    def product(self, x: Tensor, context: Context) -> Tensor:
-        return tf.matmul(tf.cast(x, context.dtype), tf.cast(self.kernel.value, context.dtype))
-
-
-class _Block(Module):
-    """Attention and a feed-forward branch, each after a norm and scaled by a gain.
-
-    Args:
-        expanded: The channels that `activation` takes. It gives `hidden`.
-    """
-
-    def __init__(
-        self,
-        name: str,
-        width: int,
-        heads: int,
-        expanded: int,
-        activation: Callable[[Tensor], Tensor],
-        hidden: int,
-        epsilon: float,
-    ) -> None:
-        super().__init__(name)
-        self.width, self.heads, self.activation = width, heads, activation
-        self.norms = [LayerNorm(f"{name}.norm{i}", width, epsilon) for i in (1, 2)]
-        self.attention = [
-            _Dense(f"{name}.{role}", width, width, joins_sum=role == "output")
-            for role in ("query", "key", "value", "output")
-        ]
-        self.expand = _Dense(f"{name}.expand", width, expanded)
-        self.contract = _Dense(f"{name}.contract", hidden, width, joins_sum=True)
-
-    def create_weights(self, rows: int, rng: np.random.Generator) -> None:
-        for norm in self.norms:
-            norm.create_weights(rows)
-        for dense in (*self.attention, self.expand, self.contract):
-            dense.create_weights(rng)
-        self.gains = [self.new_weight(f"gain{i}", np.ones(self.width)) for i in (1, 2)]
-
-    def call(self, tokens: Tensor, *, context: Context, first_only: bool = False) -> Tensor:
-        """Maps float32 [count, tokens, width] to the same, or to each image's first token.
-
-        The sum of the branches stays in float32: its largest channels would swamp 16 bits.
-        """
-        length, size = tokens.shape[1], self.width // self.heads
-        kept = 1 if first_only else length
-
-        def kept_rows(rows: Tensor) -> Tensor:
-            return tf.reshape(rows, [-1, length, self.width])[:, 0] if first_only else rows
-
-        def by_head(rows: Tensor, each: int) -> Tensor:
-            return tf.transpose(tf.reshape(rows, [-1, each, self.heads, size]), [0, 2, 1, 3])
-
-        # `call` spares Keras's checks, which would slow tracing.
-        query, key, value, output = self.attention
-        x = tf.reshape(tokens, [-1, self.width])
-        y = tf.cast(self.norms[0].call(x, context=context), context.dtype)
-        queries = by_head(query.call(kept_rows(y), context=context) * size**-0.5, kept)
-        # The softmax ignores the keys' bias and passes on the values'. Both would cost precision.
-        # Training keeps the first, so that every weight has a gradient.
-        keys = key.call(y, context=context) if context.training else key.product(y, context)
-        keys, values = by_head(keys, length), by_head(value.product(y, context), length)
-        y = tf.matmul(tf.nn.softmax(tf.matmul(queries, keys, transpose_b=True)), values)
-        y = tf.reshape(tf.transpose(y, [0, 2, 1, 3]), [-1, self.width])
-        y = output.call(y, context=context, offset=value.bias.value)
-        x = kept_rows(x) + self.gains[0].value * y
-
-        y = self.expand.call(self.norms[1].call(x, context=context), context=context)
-        x += self.gains[1].value * self.contract.call(self.activation(y), context=context)
-        return tf.reshape(x, [-1, kept, self.width])
-
-    def stand_in_for(self, other: "_Block", tokens: Tensor, context: Context) -> Tensor:
-        """Runs this block's one trace on another's weights, on a CPU and without gradients.
-
-        Tracing and optimising each block anew would take a second longer at every start.
-        """
-        values = [weight.value for weight in other._replaceable()]
-        films = [context.state.films[norm.name] for norm in other.norms]
-        return self._traced(tokens, values, films, context.dtype)
-
-    def _replaceable(self) -> list[keras.Variable]:
-        denses = (*self.attention, self.expand, self.contract)
-        return [*self.gains, *(weight for dense in denses for weight in (dense.kernel, dense.bias))]
-
-    @tf.function(
-        autograph=False, reduce_retracing=True, experimental_attributes={"_noinline": True}
-    )
-    def _traced(self, tokens: Tensor, values: list, films: list, dtype: tf.DType) -> Tensor:
-        named = {norm.name: film for norm, film in zip(self.norms, films, strict=True)}
-        context = Context(EncoderState(named, {}, {}), for_cpu=True, dtype=dtype)
-        with keras.StatelessScope(list(zip(self._replaceable(), values, strict=True))):
-            return self.call(tokens, context=context)
 
 
 @register
@@ -185,6 +56,8 @@ class ViT(Backbone):
             mean towards the 'centre', and the log of their 'spread', which tells textures. A
             'blend' adds to the class token the central mean at the same length, or at a share of
             it, as in 'blend:12:0.5'.
+        family: 'siglip' has GELU by tanh and no class token. Attention pools its last block's
+            patches, which gives what the views call that block's class token.
     """
 
     def __init__(
@@ -199,8 +72,12 @@ class ViT(Backbone):
         gated: bool = False,
         epsilon: float = 1e-6,
         views: Sequence[str] = (),
+        family: str = "dinov2",
     ) -> None:
-        super().__init__()
+        check_choice("family", family, tuple(_PREFIXES))
+        prefix = _PREFIXES[family]
+        super().__init__(f"{prefix}backbone")
+        self.family = family
         self.width, self.depth, self.heads, self.hidden = width, depth, heads, hidden
         self.patch_size, self.grid, self.registers = patch_size, grid, registers
         self.gated, self.epsilon = gated, epsilon
@@ -211,25 +88,49 @@ class ViT(Backbone):
         check_integer("registers", registers, 0, 256)
         check_choice("gated", gated, (True, False))
         check_number("epsilon", epsilon)
-        parse(views, depth)
+        early = [x for x in parse(views, depth) if x.reads_class and x.block < depth]
+        if family == "siglip" and (early or registers or gated):
+            raise BadSetting(
+                "SigLIP has no registers, no gates, and a class token only after its last block. "
+                "Leave such settings out."
+            )
         self.views = tuple(views)
         if width % heads:
             raise BadSetting(f"`width` is {width}. Use a multiple of the {heads} heads.")
-        self.patches = _Dense("patches", 3 * patch_size**2, width, joins_sum=True)
-        expanded, activation = (2 * hidden, _swiglu) if gated else (hidden, _gelu)
+        self.patches = Linear(f"{prefix}patches", 3 * patch_size**2, width, joins_sum=True)
+        activation = transformer.gelu_by_tanh if family == "siglip" else transformer.gelu
+        expanded, activation = (2 * hidden, transformer.swiglu) if gated else (hidden, activation)
         self.blocks = [
-            _Block(f"block{i}", width, heads, expanded, activation, hidden, epsilon)
+            Block(f"{prefix}block{i}", width, heads, expanded, activation, hidden, epsilon)
             for i in range(depth)
         ]
-        self.norm = LayerNorm("norm", width, epsilon)
+        self.norm = LayerNorm(f"{prefix}norm", width, epsilon)
+        self.pooling = None
+        if family == "siglip":
+            self.pooling = AttentionPool(f"{prefix}pool", width, heads, activation, hidden, epsilon)
+
+    @property
+    def title(self) -> str:
+        return "SigLIP" if self.pooling else super().title
 
     def create_weights(self, rows: int, rng: np.random.Generator) -> None:
-        self.tokens = self.new_weight("tokens", _start(rng, 1 + self.registers, self.width))
-        self.positions = self.new_weight("positions", _start(rng, self.grid, self.grid, self.width))
+        self.tokens = None
+        if not self.pooling:
+            self.tokens = self.new_weight("tokens", start(rng, self._leading, self.width))
+        self.positions = self.new_weight("positions", start(rng, self.grid, self.grid, self.width))
         self.patches.create_weights(rng)
         for block in self.blocks:
             block.create_weights(rows, rng)
         self.norm.create_weights(rows)
+        if self.pooling:
+            self.pooling.create_weights(rows, rng)
+
+    def text_channels(self, image_size: int) -> slice | None:
+        wanted = View("class", self.depth), View("blend", self.depth, 0.0)
+        places = [place for place, view in enumerate(self._views()) if view in wanted]
+        if not (self.pooling and places):
+            return None
+        return slice(places[0] * self.width, (places[0] + 1) * self.width)
 
     def feature_size(self, image_size: int) -> int:
         if image_size < self.patch_size:
@@ -246,11 +147,12 @@ class ViT(Backbone):
             return described
         # Keras cannot forget a layer, so the constructor's own could not be replaced.
         other = type(self).__new__(type(self))
-        Backbone.__init__(other)
+        Backbone.__init__(other, self.name)
         for name, value in parts.settings(described).items():
             setattr(other, name, value)
         other.patches, other.blocks, other.norm = self.patches, list(self.blocks), self.norm
         other.tokens, other.positions, other.origin = self.tokens, self.positions, self.origin
+        other.pooling = self.pooling
         return other
 
     def call(self, images: Tensor, *, context: Context) -> Tensor:
@@ -267,6 +169,8 @@ class ViT(Backbone):
         positions = tf.matmul(resize, tf.reshape(self.positions.value, [self.grid, -1]))
         positions = tf.matmul(resize, tf.reshape(positions, [side, self.grid, self.width]))
         x += tf.reshape(positions, [side**2, self.width])
+        if self.tokens is None:
+            return x
         return tf.concat([tf.zeros_like(x[:, :1]) + self.tokens.value, x], 1)
 
     def each_block(
@@ -292,7 +196,7 @@ class ViT(Backbone):
         Between them pass float32 [count, rows, width]: the tokens, then the views so far.
         """
         early = [view for view in self._views() if view.block <= cut]
-        length = 1 + self.registers + (image_size // self.patch_size) ** 2
+        length = self._leading + (image_size // self.patch_size) ** 2
 
         def lower(images: Tensor, *, context: Context) -> Tensor:
             tokens = self.first_tokens(images, context)
@@ -310,6 +214,11 @@ class ViT(Backbone):
             Portion(upper, (self.feature_size(image_size),), takes_images=False),
         )
 
+    @property
+    def _leading(self) -> int:
+        """How many tokens come before the patches."""
+        return 0 if self.pooling else 1 + self.registers
+
     def _views(self) -> list[View]:
         return parse(self.views, self.depth)
 
@@ -319,7 +228,7 @@ class ViT(Backbone):
         """From the tokens `after` so many blocks, and the views that those blocks have given."""
         views = self._views()
         last = max(view.block for view in views)
-        class_only = not any(view.reads_patches for view in views if view.block == last)
+        class_only = not (self.pooling or any(x.reads_patches for x in views if x.block == last))
         numbers = range(after + 1, last + 1)
         for number, outputs in self.each_block(tokens, context, numbers, class_only):
             pooled = pooled | self._pooled(outputs, number, context)
@@ -330,8 +239,12 @@ class ViT(Backbone):
         views = [view for view in self._views() if view.block == number]
         if not views:
             return {}
-        class_token, patches = standardised(tokens[:, 0], self.epsilon), None
-        if any(view.reads_patches for view in views):
-            patches = standardised(tokens[:, 1 + self.registers :], self.epsilon)
         final, is_last = context.state.films[self.norm.name], number == self.depth
+        class_token = patches = None
+        if self.pooling or any(view.reads_patches for view in views):
+            patches = standardised(tokens[:, self._leading :], self.epsilon)
+        if not self.pooling:
+            class_token = standardised(tokens[:, 0], self.epsilon) * final.gamma + final.beta
+        elif any(view.reads_class for view in views):
+            class_token = self.pooling(patches * final.gamma + final.beta, context=context)
         return {view: pool(view, class_token, patches, final, is_last) for view in views}

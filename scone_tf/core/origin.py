@@ -33,6 +33,7 @@ class Origin:
         readings: Source in `trained_on` -> how files became the pixels of its records.
         shots: The least and the greatest shot of episodic training. None if there was none, or if
             it is not known.
+        text_tower: The address or the folder of the public weights that read text for this model.
     """
 
     name: str
@@ -46,10 +47,12 @@ class Origin:
     training: dict[str, Any] = dataclasses.field(default_factory=dict)
     readings: dict[str, Reading] = dataclasses.field(default_factory=dict)
     shots: tuple[int, int] | None = None
+    text_tower: str | None = None
 
     def __post_init__(self) -> None:
         classes = [name for names in self.trained_on.values() for name in names]
-        texts = (self.name, self.stage, self.public_data or "", *classes, *self.readings)
+        optional = (self.public_data or "", self.text_tower or "")
+        texts = (self.name, self.stage, *optional, *classes, *self.readings)
         if not all(isinstance(text, str) for text in texts) or not isinstance(self.training, dict):
             raise ValueError("its `origin` has a field of the wrong type")
         for name in ("step", "seed"):

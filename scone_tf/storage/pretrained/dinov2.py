@@ -11,10 +11,9 @@ from scone_tf.core.preprocessing import Preprocessing
 from scone_tf.heads.centroid import CosineHead
 from scone_tf.learners.metric import MetricLearner
 from scone_tf.storage.pretrained import hub, imported
+from scone_tf.storage.pretrained.imported import INTERPOLATIONS, PREPROCESSOR
 from scone_tf.system import files
 
-_PREPROCESSOR = "preprocessor_config.json"
-_INTERPOLATIONS = {2: "bilinear", 3: "bicubic"}  # Pillow's numbers.
 
 
 def describes(config: dict[str, Any]) -> bool:
@@ -24,8 +23,8 @@ def describes(config: dict[str, Any]) -> bool:
 def load(repository: hub.Repository, config: dict[str, Any]) -> MetricLearner:
     if config.get("hidden_act", "gelu") != "gelu":
         raise InputError(f"{repository.name} has a changed activation. Use a model with 'gelu'.")
-    with files.fields_of(repository.file(_PREPROCESSOR)):
-        preprocessing = _preprocessing(repository.json(_PREPROCESSOR), repository.name)
+    with files.fields_of(repository.file(PREPROCESSOR)):
+        preprocessing = _preprocessing(repository.json(PREPROCESSOR), repository.name)
     # A model with a classifier on top keeps the backbone under a prefix.
     prefix, gated = config["model_type"] + ".", config.get("use_swiglu_ffn", False)
     depth, heads = config["num_hidden_layers"], config["num_attention_heads"]
@@ -44,14 +43,14 @@ def load(repository: hub.Repository, config: dict[str, Any]) -> MetricLearner:
 def _preprocessing(settings: dict[str, Any], name: str) -> Preprocessing:
     steps = ("do_resize", "do_center_crop", "do_rescale", "do_normalize")
     size, crop = settings["size"].get("shortest_edge"), settings["crop_size"]
-    usual = size and crop["height"] == crop["width"] and settings["resample"] in _INTERPOLATIONS
+    usual = size and crop["height"] == crop["width"] and settings["resample"] in INTERPOLATIONS
     if not usual or not all(settings.get(step, True) for step in steps):
         raise InputError(
-            f"The {_PREPROCESSOR} of {name} has steps that scone_tf lacks. Use one that resizes "
+            f"The {PREPROCESSOR} of {name} has steps that scone_tf lacks. Use one that resizes "
             "the shortest edge, crops a square and normalises, as hf://facebook/dinov2-small does."
         )
     return Preprocessing(
-        crop["height"], "shorter_side", _INTERPOLATIONS[settings["resample"]],
+        crop["height"], "shorter_side", INTERPOLATIONS[settings["resample"]],
         crop["height"] / size, settings["image_mean"], settings["image_std"],
     )  # fmt: skip
 
@@ -67,20 +66,15 @@ def _convert(theirs: dict[str, np.ndarray], depth: int, gated: bool) -> dict[str
         "patches/kernel": theirs[f"{patches}.weight"].transpose(2, 3, 1, 0).reshape(-1, width),
         "patches/bias": theirs[f"{patches}.bias"],
     }
-    dense = {role: f"attention.attention.{role}" for role in ("query", "key", "value")}
-    dense["output"] = "attention.output.dense"
-    dense["expand"] = "mlp.weights_in" if gated else "mlp.fc1"
-    dense["contract"] = "mlp.weights_out" if gated else "mlp.fc2"
-    norms = {"norm": "layernorm"}
+    roles = {role: f"attention.attention.{role}" for role in ("query", "key", "value")}
+    roles["output"] = "attention.output.dense"
+    roles["expand"] = "mlp.weights_in" if gated else "mlp.fc1"
+    roles["contract"] = "mlp.weights_out" if gated else "mlp.fc2"
+    dense, norms = {}, {"norm": "layernorm"}
     for number in range(depth):
         block, layer = f"block{number}", f"encoder.layer.{number}"
-        for role, name in dense.items():
-            ours[f"{block}.{role}/kernel"] = theirs[f"{layer}.{name}.weight"].T
-            ours[f"{block}.{role}/bias"] = theirs[f"{layer}.{name}.bias"]
+        dense |= {f"{block}.{role}": f"{layer}.{name}" for role, name in roles.items()}
         for i in (1, 2):
             ours[f"{block}/gain{i}"] = theirs[f"{layer}.layer_scale{i}.lambda1"]
             norms[f"{block}.norm{i}"] = f"{layer}.norm{i}"
-    for norm, name in norms.items():
-        ours[f"{norm}/gamma"] = theirs[f"{name}.weight"][None]
-        ours[f"{norm}/beta"] = theirs[f"{name}.bias"][None]
-    return ours
+    return ours | imported.layers(theirs, dense, norms)

@@ -1,12 +1,13 @@
 """The files of a model on the Hugging Face Hub, or in a local folder of the same layout."""
 
+import contextlib
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 
 from scone_tf.core.errors import InputError
 from scone_tf.system import files
@@ -17,11 +18,18 @@ LIBRARY = "scone_tf"  # The `library_name` of a model that was shared from here.
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 _SHARDS = f"{WEIGHTS}.index.json"
-# The default head's tables were trained on the features of these commits.
+# The presets' tables were trained on the features of these commits.
 _PINNED = {
     "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
     "facebook/dinov2-base": "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+    "google/siglip2-base-patch16-224": "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
 }
+
+
+def damaged(path: Path, error: Exception) -> InputError:
+    return InputError(
+        f"{path} is damaged ({error}). Delete {path.resolve()} and download it again."
+    )
 
 
 class Repository:
@@ -40,16 +48,31 @@ class Repository:
     def json(self, name: str) -> dict[str, Any]:
         return files.read_json(self.file(name))
 
-    def weights(self) -> dict[str, np.ndarray]:
-        """All tensors, as float32."""
+    def weights(self, prefix: str = "", but: str | None = None) -> dict[str, np.ndarray]:
+        """The tensors whose names have a prefix, without it, as float32."""
+        with self._tensors() as file:
+            names = [name for name in file.keys() if name.startswith(prefix) and name != but]  # noqa: SIM118
+            return {
+                name.removeprefix(prefix): file.get_tensor(name).astype(np.float32, copy=False)
+                for name in names
+            }
+
+    def rows(self, name: str, numbers: np.ndarray) -> np.ndarray:
+        """float32 [..., width]: the rows `numbers` [...] of a table, which is not read whole."""
+        distinct, places = np.unique(numbers, return_inverse=True)
+        with self._tensors() as file:
+            table = file.get_slice(name)
+            rows = np.concatenate([table[number : number + 1] for number in distinct.tolist()])
+        return rows.astype(np.float32)[places]
+
+    @contextlib.contextmanager
+    def _tensors(self) -> Iterator[Any]:
         path = self.file(WEIGHTS)
         try:
-            arrays = safetensors.numpy.load_file(path)
+            with safetensors.safe_open(path, "numpy") as file:
+                yield file
         except (safetensors.SafetensorError, TypeError) as error:
-            raise InputError(
-                f"{path} is damaged ({error}). Delete {path.resolve()} and download it again."
-            ) from None
-        return {name: array.astype(np.float32, copy=False) for name, array in arrays.items()}
+            raise damaged(path, error) from None
 
     def _lacks(self, name: str) -> InputError:
         if name != WEIGHTS:
@@ -98,7 +121,13 @@ class _Remote(Repository):
             )
             if not isinstance(found, str):
                 if name == WEIGHTS:
-                    log.info("Downloading %s. Later runs will use this copy.", self.name)
+                    size = huggingface_hub.hf_hub_download(
+                        self._repository, name, revision=self._revision, dry_run=True
+                    ).file_size
+                    log.info(
+                        "Downloading %s (%s MB). Later runs will use this copy.",
+                        self.name, f"{size / 1e6:,.0f}",
+                    )  # fmt: skip
                 found = huggingface_hub.hf_hub_download(
                     self._repository, name, revision=self._revision
                 )
@@ -140,6 +169,6 @@ def find(reference: str) -> Repository | None:
     settings = files.read_json(folder / CONFIG) if (folder / CONFIG).is_file() else {}
     if "architecture" in settings or "model_type" in settings:
         return Repository(str(folder))
-    if not path.exists() and re.fullmatch(r"(timm|facebook)/[\w.-]+", reference):
+    if not path.exists() and re.fullmatch(r"(timm|facebook|google)/[\w.-]+", reference):
         raise InputError(f"{reference} does not exist. For the hub's, write {SCHEME}{reference}.")
     return None

@@ -1,4 +1,4 @@
-"""What every importer does last."""
+"""What the importers share."""
 
 from collections.abc import Mapping
 
@@ -11,6 +11,23 @@ from scone_tf.core.preprocessing import Preprocessing
 from scone_tf.layers import module
 from scone_tf.learners.metric import MetricLearner
 
+PREPROCESSOR = "preprocessor_config.json"
+INTERPOLATIONS = {2: "bilinear", 3: "bicubic"}  # Pillow's numbers.
+
+
+def layers(
+    theirs: Mapping[str, np.ndarray], dense: Mapping[str, str], norms: Mapping[str, str]
+) -> dict[str, np.ndarray]:
+    """The weights of PyTorch's linear layers and layer norms, each given as our name: theirs."""
+    ours = {}
+    for own, name in dense.items():
+        ours[f"{own}/kernel"] = theirs[f"{name}.weight"].T
+        ours[f"{own}/bias"] = theirs[f"{name}.bias"]
+    for own, name in norms.items():
+        ours[f"{own}/gamma"] = theirs[f"{name}.weight"][None]
+        ours[f"{own}/beta"] = theirs[f"{name}.bias"][None]
+    return ours
+
 
 def attach(
     learner: MetricLearner,
@@ -20,6 +37,7 @@ def attach(
     name: str,
     data: str | None = None,
     step: int | None = None,
+    text_tower: str | None = None,
 ) -> MetricLearner:
     """Gives `learner` a backbone whose weights are `arrays`, under our names.
 
@@ -33,7 +51,7 @@ def attach(
     learner.attach(backbone, preprocessing)
     module.assign(module.named_weights(backbone), arrays, name)
     learner.origin = Origin(
-        name, step=step, unknown_data=True, public_data=data,
+        name, step=step, unknown_data=True, public_data=data, text_tower=text_tower,
         running_statistics=learner.statistics.needs_running,
     )  # fmt: skip
     return learner
