@@ -17,7 +17,7 @@ from scone_tf.system import files
 
 HERE = Path(__file__).parent
 SHOTS = (1, 5, 40)
-DRAWN = ("SCONE", "1-shot", "40-shot")
+DRAWN, REFERENCE = ("SCONE", "1-shot", "40-shot"), "All shots"
 # Method -> seed -> the validation curve [steps, shots], or the test's accuracies [shots, episodes].
 Runs = dict[str, dict[int, np.ndarray]]
 
@@ -26,27 +26,21 @@ def read(folder: str) -> list[dict[str, Any]]:
     return [json.loads(path.read_text()) for path in sorted((HERE / folder).glob("*.json"))]
 
 
-def curves(folder: str) -> Runs:
+def curves() -> Runs:
     found: Runs = {}
-    for run in read(folder):
+    for run in read("curves"):
         found.setdefault(run["method"], {})[run["seed"]] = np.array([*run["curve"].values()])
     return found
 
 
-def tests() -> tuple[Runs, Runs]:
-    """Those of the Conv4, and those of the frozen ResNet-18."""
-    trained: Runs = {}
+def tests() -> Runs:
+    found: Runs = {}
     for run in read("results"):
         rows = [row for row in run["results"] if row["shot"] in SHOTS]
-        method, seed = (
-            rows[0].get("training", {}).get("method", "Pre-trained"),
-            rows[0]["train_seed"],
-        )
-        trained.setdefault(method, {})[seed] = np.array([r["episode_accuracies"] for r in rows])
-    frozen: Runs = {}
-    for run in read("frozen"):
-        frozen.setdefault(run["method"], {})[run["seed"]] = np.array(run["test"])
-    return trained, frozen
+        method = rows[0].get("training", {}).get("method", "Pre-trained")
+        accuracies = np.array([row["episode_accuracies"] for row in rows])
+        found.setdefault(method, {})[rows[0]["train_seed"]] = accuracies
+    return found
 
 
 def gaps(runs: Runs, method: str, reference: str) -> np.ndarray:
@@ -83,32 +77,26 @@ def print_validation(runs: Runs) -> None:
     print()
 
 
-def draw(row: list[Axes], runs: Runs, methods: list[str], reference: str, network: str) -> None:
+def draw(row: list[Axes], runs: Runs) -> None:
     for column, (axes, shot) in enumerate(zip(row, SHOTS, strict=True)):
         axes.axhline(0, color="black", linewidth=0.6)
-        for colour, method in zip(plotting.COLOURS, methods, strict=False):
-            found = gaps(runs, method, reference)[:, :, column]
+        for colour, method in zip(plotting.COLOURS, DRAWN, strict=False):
+            found = gaps(runs, method, REFERENCE)[:, :, column]
             steps = 1000 * np.arange(found.shape[1])
             axes.plot(steps, found.mean(0), color=colour, label=method)
             axes.fill_between(steps, found.min(0), found.max(0), color=colour, alpha=0.15, lw=0)
-        axes.set(title=f"{network}, {shot}-shot", xlabel="Steps")
-    row[0].set_ylabel(f"Points over {reference}")
+        axes.set(title=f"{shot}-shot episodes", xlabel="Steps")
+    row[0].set_ylabel(f"Points over {REFERENCE}")
     row[-1].legend(loc="center left", bbox_to_anchor=(1, 0.5))
 
 
 def main(picture: Path) -> None:
-    trained, frozen = curves("curves"), curves("frozen")
-    for runs in tests():
-        print_tests(runs)
-    for runs in (trained, frozen):
-        print_validation(runs)
+    validation = curves()
+    print_tests(tests())
+    print_validation(validation)
     with plotting.styled():
-        figure, axes = plotting.panels(6, 3)
-        for row, runs, reference, network in (
-            (axes[:3], trained, "All shots", "Conv4"),
-            (axes[3:], frozen, "Control", "Frozen ResNet-18"),
-        ):
-            draw(row, runs, [name for name in DRAWN if name in runs], reference, network)
+        figure, axes = plotting.panels(3, 3)
+        draw(axes, validation)
         with files.atomic_write(picture) as file:
             file.write(plotting.rendered(figure, "png"))
 

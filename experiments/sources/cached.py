@@ -1,11 +1,11 @@
-"""Runs this folder's three studies in minutes, by caching the frozen layers.
+"""Runs this folder's two studies in minutes, by caching the frozen layers.
 
 python experiments/sources/cached.py RECORDS WORK   # Writes to results/. Run it again to resume.
 
 It departs from the study files in five ways. Only the two norms of the ResNet's last block train.
 A run has 1,000 steps, and its last is tested. Omniglot keeps 10 characters of each alphabet, and
-CIFAR-100 100 images of each class. One search, with a seed of its own, chooses the rates of all
-three studies. Runs on two sources are also tested on episodes of variable shots.
+CIFAR-100 100 images of each class. One search, with a seed of its own, chooses the rates of
+both studies. Runs are also tested on episodes of variable shots.
 """
 
 import dataclasses
@@ -43,7 +43,7 @@ from scone_tf.training.step import Step
 import tensorflow as tf  # isort: skip  (scone_tf must start it.)
 
 RESULTS = Path(__file__).parent / "results"
-STUDIES = ("same_shots", "own_shots", "one_source")
+STUDIES = ("same_shots", "own_shots")
 SOURCES = ("omniglot", "cifar100_small")
 SIZE, STEPS, SEARCH_SEED = 64, 1000, 3
 RATES = (1e-2, 3e-2, 0.1)
@@ -170,7 +170,7 @@ class Bench:
     def results(self, learner: Any, recipe: Any, split: str, about: Row) -> list[Row]:
         fixed = [EpisodeConfig(way=5, shot=shot, queries=5) for shot in recipe.test_shots]
         tests = [(config, recipe.test_episodes) for config in fixed]
-        if split == "test" and len(recipe.train_sources) > 1:
+        if split == "test":
             tests.append((VARIABLE, VARIABLE_EPISODES))
 
         @tf.function(autograph=False, reduce_retracing=True)
