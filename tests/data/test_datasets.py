@@ -227,7 +227,7 @@ def test_processes_agree_on_episodes_of_2000_classes_with_256_files(tmp_path):
 
 
 def test_the_documented_examples_run(glyph_records):
-    text = (CHECKOUT / "docs/reader.md").read_text().replace("omniglot", "glyphs")
+    text = (CHECKOUT / "docs/data.md").read_text().replace("omniglot", "glyphs")
     text = text.replace("quickdraw", "runes").replace('"records"', repr(str(glyph_records)))
     examples = re.findall(r"```python\n(.*?)```", text.replace("range(600", "range(4"), re.DOTALL)
     names = {}

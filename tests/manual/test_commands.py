@@ -110,7 +110,7 @@ def test_the_commands_that_need_a_person_or_days_have_valid_flags():
 @pytest.mark.slow
 @pytest.mark.parametrize("block", BLOCKS)
 def test_the_commands_run(block, inputs, tmp_path, monkeypatch, started):
-    for path in (*inputs.iterdir(), CHECKOUT / "experiments"):
+    for path in inputs.iterdir():
         if path.name == "runs":
             shutil.copytree(path, tmp_path / "runs")
         else:

@@ -15,7 +15,7 @@ def anchors(page):
 
 @pytest.mark.parametrize(
     "page",
-    [*PAGES, *sorted(CHECKOUT.glob("experiments/*/README.md"))],
+    [*PAGES, *(CHECKOUT / f"{name}/README.md" for name in ("benchmarks", "experiments"))],
     ids=lambda page: str(page.relative_to(CHECKOUT)),
 )
 def test_links_and_files(page):
