@@ -39,7 +39,9 @@ def _autodoc(module: str, value: object, name: str) -> str:
     kind = "autoclass" if inspect.isclass(value) else "autofunction"
     lines = [f".. {kind}:: {module}.{name}"]
     if name == "FewShotClassifier":
-        lines.append("   :members:")
+        # scikit-learn adds these, and their docstrings are not in our Markdown.
+        added = [member for member in vars(value) if re.fullmatch(r"set_\w+_request", member)]
+        lines += ["   :members:", f"   :exclude-members: {', '.join(added)}"]
     lines += [f"\n   .. automethod:: {method}" for method in _MEMBERS.get(name, ())]
     return "\n".join(["```{eval-rst}", *lines, "```"])
 

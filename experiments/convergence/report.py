@@ -1,6 +1,6 @@
 """Prints the tables of the runs to convergence, and draws their gaps against the steps.
 
-python experiments/convergence/report.py experiments/convergence/curves.png
+python experiments/convergence/report.py docs/figures/convergence.png
 """
 
 import json
