@@ -54,9 +54,8 @@ def _network(encoder: Encoder, rows: int, columns: int) -> Any:
                 if kind == "centre":  # The product's own takes the grid to be square.
                     kind, rest = "mean", tf.matmul(central, rest)
                 is_last = number == backbone.depth
-                pooled[view] = views.pool(
-                    view._replace(kind=kind), token[:, 0], rest, final, is_last
-                )
+                token = token[:, 0] * final.gamma + final.beta
+                pooled[view] = views.pool(view._replace(kind=kind), token, rest, final, is_last)
         return tf.concat([pooled[view] for view in wanted], 1)
 
     return tf.function(features, autograph=False)

@@ -103,6 +103,10 @@ class Backbone(module.Module):
         of_norms = {weight.path for film in self.films() for weight in film.weights}
         return [weight for weight in self.weights if weight.path not in of_norms]
 
+    def int8_kernels(self) -> list[keras.Variable]:
+        """The kernels [inputs, outputs] whose products may be rounded to int8 for labelling."""
+        return []
+
     def modulations(self, row_weights: Tensor) -> dict[str, Modulation]:
         """Each layer's scale and offset, for `row_weights` float32 [rows]."""
         return {film.name: film.mix(row_weights) for film in self.films()}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -53,6 +54,9 @@ class Joined(Backbone):
     def text_channels(self, image_size: int) -> slice | None:
         own, start = self.second.text_channels(image_size), self.first.feature_size(image_size)
         return slice(start + own.start, start + own.stop) if own else None
+
+    def int8_kernels(self) -> list[keras.Variable]:
+        return self.first.int8_kernels() + self.second.int8_kernels()
 
     def portions(self, image_size: int) -> list[Portion]:
         return [

@@ -87,10 +87,14 @@ class Block(Module):
         self.expand = Linear(f"{name}.expand", width, expanded)
         self.contract = Linear(f"{name}.contract", hidden, width, joins_sum=True)
 
+    @property
+    def denses(self) -> tuple[Linear, ...]:
+        return *self.attention, self.expand, self.contract
+
     def create_weights(self, rows: int, rng: np.random.Generator) -> None:
         for norm in self.norms:
             norm.create_weights(rows)
-        for dense in (*self.attention, self.expand, self.contract):
+        for dense in self.denses:
             dense.create_weights(rng)
         self.gains = [self.new_weight(f"gain{i}", np.ones(self.width)) for i in (1, 2)]
 
@@ -113,13 +117,15 @@ class Block(Module):
         x = tf.reshape(tokens, [-1, self.width])
         y = tf.cast(self.norms[0].call(x, context=context), context.dtype)
         queries = by_head(query.call(kept_rows(y), context=context) * size**-0.5, kept)
-        # The softmax ignores the keys' bias and passes on the values'. Both would cost precision.
-        # Training keeps the first, so that every weight has a gradient.
+        # The softmax ignores the keys' bias and passes on the values'. In 16 bits, both would cost
+        # precision. Training keeps the first, so that every weight has a gradient.
+        offset = None if context.dtype == tf.float32 else value.bias.value
+        values = value.call(y, context=context) if offset is None else value.product(y, context)
         keys = key.call(y, context=context) if context.training else key.product(y, context)
-        keys, values = by_head(keys, length), by_head(value.product(y, context), length)
+        keys, values = by_head(keys, length), by_head(values, length)
         y = tf.matmul(tf.nn.softmax(tf.matmul(queries, keys, transpose_b=True)), values)
         y = tf.reshape(tf.transpose(y, [0, 2, 1, 3]), [-1, self.width])
-        y = output.call(y, context=context, offset=value.bias.value)
+        y = output.call(y, context=context, offset=offset)
         x = kept_rows(x) + self.gains[0].value * y
 
         y = self.expand.call(self.norms[1].call(x, context=context), context=context)
@@ -136,8 +142,7 @@ class Block(Module):
         return self._traced(tokens, values, films, context.dtype)
 
     def _replaceable(self) -> list[keras.Variable]:
-        denses = (*self.attention, self.expand, self.contract)
-        return [*self.gains, *(weight for dense in denses for weight in (dense.kernel, dense.bias))]
+        return [*self.gains, *(weight for x in self.denses for weight in (x.kernel, x.bias))]
 
     @tf.function(
         autograph=False, reduce_retracing=True, experimental_attributes={"_noinline": True}

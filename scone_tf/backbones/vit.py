@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -138,6 +139,10 @@ class ViT(Backbone):
                 f"{image_size} px hold no patch. Use an `image_size` of {self.patch_size} or more."
             )
         return self.width * max(len(self.views), 1)
+
+    def int8_kernels(self) -> list[keras.Variable]:
+        """Those of the blocks. Rounding SigLIP's pooling too would add fifteen times the error."""
+        return [dense.kernel for block in self.blocks for dense in block.denses]
 
     def with_views(self, views: Sequence[str]) -> Self:
         """A backbone with other views, on the very weights of this one if it has any."""

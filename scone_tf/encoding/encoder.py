@@ -13,14 +13,15 @@ import numpy as np
 import tensorflow as tf
 
 import scone_tf
-from scone_tf.backbones.embedding import Execution
+from scone_tf.backbones.base import Portion
+from scone_tf.backbones.embedding import Embedder, Execution, current_execution
 from scone_tf.core import code
 from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import InputError
 from scone_tf.core.preprocessing import Preprocessing
 from scone_tf.core.reading import Reading
 from scone_tf.data import resizing
-from scone_tf.encoding import fingerprints
+from scone_tf.encoding import converting, fingerprints, interpreting
 from scone_tf.encoding.cache import Cache
 from scone_tf.encoding.pixels import Encoded, Frame, PixelReader
 from scone_tf.images.image_limits import UnreadableImage
@@ -33,9 +34,12 @@ from scone_tf.system import console, tensor_file
 
 T = TypeVar("T")
 _USUAL_SHOTS = 5  # For a model that adapts to the shots, while there are no examples yet.
-_PRECISIONS = {"float32": "float32", "bfloat16": "mixed_bfloat16"}
+_PRECISIONS = {"float32": "float32", "bfloat16": "mixed_bfloat16", "int8": "float32"}
 _PIXELS_PER_PASS = {"CPU": 8 * 224**2, "GPU": 64 * 224**2}
 _LOOKED_UP_AT_ONCE = 256
+
+# Maps float32 [count, feature_size], of which only the first part is filled in, to bool [count].
+NeedsRest = Callable[[np.ndarray], np.ndarray]
 
 
 def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -87,17 +91,30 @@ class _Network:
             _PRECISIONS[precision], int(batch_size), pad=has_gpu, for_cpu=not has_gpu
         )
         self.images = tf.TensorSpec([None, size, size, 3], tf.uint8)
-        self._embed = self.execution.trace(learner.embed)
+        portions = learner.backbone.portions(size)
+        is_plain = learner.adapts_to is AdaptsTo.NOTHING and not overrides(learner, "embed")
+        self.parts: list[Callable[[EncoderState, Tensor], Tensor]] = [learner.embed]
+        self.first_size = learner.feature_size
+        if portions and is_plain:
+            self.parts = [functools.partial(self._embed_portion, each) for each in portions]
+            self.first_size = portions[0].shape[0]
+        self._traced = list(map(self.execution.trace, self.parts))
+        self.workers: dict[bytes, interpreting.Workers] = {}
         self.frame = framing(learner.preprocessing)
 
     @functools.cached_property
     def identity(self) -> str:
         return identity(self.learner)
 
-    def embedding(self, state: EncoderState) -> Callable[[EncoderState, Tensor], Tensor]:
+    def embedding(self, part: int, state: EncoderState) -> Callable[[np.ndarray], np.ndarray]:
         """One trace serves all states of a form, and batches of any size."""
         specs = tf.nest.map_structure(tf.TensorSpec.from_tensor, state)
-        return self._embed.get_concrete_function(specs, self.images)
+        traced = self._traced[part].get_concrete_function(specs, self.images)
+        return lambda pixels: traced(state, tf.constant(pixels)).numpy()
+
+    def _embed_portion(self, portion: Portion, state: EncoderState, pixels: Tensor) -> Tensor:
+        backbone, preprocessing = self.learner.backbone, self.learner.preprocessing
+        return Embedder(backbone, preprocessing, current_execution(), portion)(state, pixels)[0]
 
 
 class Encoder:
@@ -107,7 +124,7 @@ class Encoder:
         state: What the examples have done to the backbone. The default is for the usual shots,
             and suits only a learner that needs no pixels of theirs.
         reading: As `encoding.reading.settled` gives it.
-        precision: 'float32' or 'bfloat16', as `presets.precision_for` gives it.
+        precision: 'float32', 'bfloat16' or 'int8', as `presets.precision_for` gives it.
     """
 
     def __init__(
@@ -125,6 +142,8 @@ class Encoder:
             self.state = state
         self.execution = self._network.execution
         self.feature_size = learner.feature_size
+        self._needs_rest: NeedsRest | None = None
+        self._embeddings: dict[int, Callable[[np.ndarray], np.ndarray]] = {}
 
     @functools.cached_property
     def state(self) -> EncoderState:
@@ -149,9 +168,8 @@ class Encoder:
     def with_state(self, state: EncoderState) -> Self:
         """A copy that shares this one's traces, as do those below."""
         changed = copy.copy(self)
-        for derived in ("key", "_embed"):
-            vars(changed).pop(derived, None)
-        changed.state = state
+        vars(changed).pop("key", None)
+        changed.state, changed._embeddings = state, {}
         return changed
 
     def with_reading(self, reading: Reading) -> Self:
@@ -162,6 +180,12 @@ class Encoder:
     def with_cache(self, cache: Cache | None) -> Self:
         changed = copy.copy(self)
         changed.cache = cache
+        return changed
+
+    def with_shortcut(self, needs_rest: NeedsRest) -> Self:
+        """It leaves a second backbone's features at zero for the images that can do without."""
+        changed = copy.copy(self)
+        changed._needs_rest = needs_rest
         return changed
 
     def adapt(self, pixels: Sequence[np.ndarray], labels: np.ndarray) -> Adapted:
@@ -183,9 +207,46 @@ class Encoder:
         with Execution().scope():
             return self.learner.embed(self.state, pixels)
 
+    def to_litert(self, function: Callable[..., Any], *inputs: tf.TensorSpec) -> bytes:
+        """Compiles a function of an encoder like this one and of the inputs, in its precision."""
+
+        def with_kernels(kernels: dict[str, Tensor], *arguments: Tensor) -> Any:
+            state = self.state._replace(weights=self.state.weights | kernels)
+            return function(self.with_state(state), *arguments)
+
+        kernels = self.learner.backbone.int8_kernels() if self.precision == "int8" else []
+        return converting.convert_with_int8(with_kernels, kernels, *inputs)
+
+    @property
+    def graph_keys(self) -> list[bytes]:
+        """The cache's key for each part's `graph`."""
+        facts = f"graph {self.key} {self.precision == 'int8'}"
+        parts = range(len(self._network.parts))
+        return [hashlib.sha256(f"{facts} {part}".encode()).digest() for part in parts]
+
+    def graph(self, part: int) -> bytes:
+        """For LiteRT, from one image's `pixels` to one part of its `features`."""
+
+        def features(encoder: Encoder, pixels: Tensor) -> dict[str, Tensor]:
+            with Execution().scope():
+                return {"features": self._network.parts[part](encoder.state, pixels)}
+
+        key = self.graph_keys[part]
+        if self.cache and (found := self.cache.get([key])):
+            return found[key]
+        pixels = tf.TensorSpec([1, *self._network.images.shape[1:]], tf.uint8, "pixels")
+        content = self.to_litert(features, pixels)
+        if self.cache:
+            self.cache.put({key: content})
+        return content
+
     def embed(self, pixels: Sequence[np.ndarray]) -> np.ndarray:
         """Maps the pixels of a batch to float32 [count, feature_size], as fast as we can here."""
-        features = self._embed(self.state, tf.constant(np.stack(pixels))).numpy()
+        batch, first = np.stack(pixels), self._network.first_size
+        features = np.zeros((len(batch), self.feature_size), np.float32)
+        features[:, :first] = self._embedding(0)(batch)
+        if len(rows := np.flatnonzero(self._are_incomplete(features))):
+            features[rows, first:] = self._embedding(1)(batch[rows])
         if not np.isfinite(features).all():
             name = self.learner.origin.name
             raise InputError(f"{name} gives infinite features. Use another model.")
@@ -228,11 +289,29 @@ class Encoder:
             return {}
         wanted = {self._cache_key(item.id): (item.id, item) for item in items if item.id}
         found = self.cache.get(list(wanted))
-        return {wanted[key][0]: _unpacked(wanted[key][1], value) for key, value in found.items()}
+        known = {wanted[key][0]: _unpacked(wanted[key][1], value) for key, value in found.items()}
+        if not known or len(self._network.parts) == 1:
+            return known
+        rows = np.stack([np.asarray(each.features) for each in known.values()])
+        return dict(itertools.compress(known.items(), ~self._are_incomplete(rows)))
 
-    @functools.cached_property
-    def _embed(self) -> Callable[[EncoderState, Tensor], Tensor]:
-        return self._network.embedding(self.state)
+    def _are_incomplete(self, features: np.ndarray) -> np.ndarray:
+        """bool [count]: whether the second part of these features is missing, and is needed."""
+        rest = features[:, self._network.first_size :]
+        missing = ~rest.any(1) & (rest.size > 0)
+        if self._needs_rest and missing.any():
+            return missing & self._needs_rest(features)
+        return missing
+
+    def _embedding(self, part: int) -> Callable[[np.ndarray], np.ndarray]:
+        if self.precision != "int8":
+            if part not in self._embeddings:
+                self._embeddings[part] = self._network.embedding(part, self.state)
+            return self._embeddings[part]
+        key, workers = self.graph_keys[part], self._network.workers
+        if key not in workers:
+            workers[key] = interpreting.Workers(self.graph(part))
+        return workers[key]
 
     @property
     def _reader(self) -> PixelReader:

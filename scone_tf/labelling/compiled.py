@@ -1,15 +1,16 @@
 """A saved classifier as LiteRT graphs in the cache, which label an image without TensorFlow.
 
 TensorFlow takes ten times as long to start as one image takes. The graphs are compiled from the
-functions that an export traces, and the large one serves every classifier of its model.
+functions that an export traces, and the large ones serve every classifier of its model.
 """
 
 import dataclasses
+import functools
 import hashlib
 import importlib.util
 import io
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +21,7 @@ import scone_tf
 from scone_tf.core import code
 from scone_tf.core.preprocessing import Preprocessing
 from scone_tf.core.reading import Reading
-from scone_tf.encoding import fingerprints
+from scone_tf.encoding import fingerprints, interpreting
 from scone_tf.encoding.cache import Cache
 from scone_tf.encoding.pixels import Encoded, PixelReader
 from scone_tf.images.image_limits import UnreadableImage
@@ -29,7 +30,6 @@ from scone_tf.labelling import description
 from scone_tf.labelling.options import Options
 from scone_tf.labelling.prediction import Predictor, Scores
 from scone_tf.labelling.report import Report
-from scone_tf.system import runtime
 from scone_tf.system.console import log
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def _key_of_file(path: Path, cache: Cache) -> bytes | None:
 
 def store(path: Path, fitted: "Fitted", cache: Cache) -> None:
     """Compiles the classifier that the file at `path` holds, if LiteRT can run it."""
-    from scone_tf.encoding import litert
+    from scone_tf.encoding import converting, litert
 
     encoder, scorer, key = fitted.encoder, fitted.scorer, _key_of_file(path, cache)
     # A user's own code may change, and only TensorFlow could then tell.
@@ -58,9 +58,10 @@ def store(path: Path, fitted: "Fitted", cache: Cache) -> None:
     preprocessing, reading = encoder.learner.preprocessing, encoder.reading
     graphs = {
         _key(preprocessing, reading.framing, reading.invert): lambda: litert.frame(encoder),
-        _key(encoder.key): lambda: litert.features(encoder),
         _key(key): lambda: litert.of_features(encoder, scorer.outputs),
     }
+    for part, name in enumerate(encoder.graph_keys):
+        graphs[name] = functools.partial(encoder.with_cache(None).graph, part)
     content = {
         "graphs": [name.hex() for name in graphs],
         "name": encoder.learner.origin.name,
@@ -71,12 +72,12 @@ def store(path: Path, fitted: "Fitted", cache: Cache) -> None:
         "report": dataclasses.asdict(fitted.report),
     }
     present = cache.get(list(graphs))
-    if _key(encoder.key) not in present:
+    if not present.keys() >= set(encoder.graph_keys):
         log.info("Compiling the model once, so that single images get a quick answer.")
     try:
         cache.put({name: build() for name, build in graphs.items() if name not in present})
         cache.put({key: json.dumps(content).encode()})
-    except litert.Unconvertible:
+    except converting.Unconvertible:
         cache.put({key: b"null"})
 
 
@@ -90,7 +91,7 @@ def load(path: Path, cache: Cache) -> Predictor | None:
     graphs = cache.get(names)
     if len(graphs) < len(names):
         return None
-    frame, embed, score = (_runner(graphs[name]) for name in names)
+    frame, score, *parts = (interpreting.runner(graphs[name]) for name in names)
 
     def framed(data: bytes, _: Reading) -> np.ndarray:
         try:
@@ -105,8 +106,8 @@ def load(path: Path, cache: Cache) -> Predictor | None:
     def encode(items: Iterable[Item]) -> Iterator[list[Encoded]]:
         for found in map(read, fingerprints.of_items(list(items), cache)[0]):
             if found.pixels is not None:
-                features = embed(pixels=found.pixels[None])["features"][0]
-                found = dataclasses.replace(found, features=features)
+                features = [embed(pixels=found.pixels[None])["features"][0] for embed in parts]
+                found = dataclasses.replace(found, features=np.concatenate(features))
             yield [found]
 
     return Predictor(
@@ -117,16 +118,3 @@ def load(path: Path, cache: Cache) -> Predictor | None:
         encode,
         lambda features: Scores(**score(features=features)),
     )
-
-
-def _runner(graph: bytes) -> Callable[..., dict[str, np.ndarray]]:
-    from ai_edge_litert.interpreter import Interpreter
-
-    interpreter = Interpreter(model_content=graph, num_threads=min(runtime.cores(), 4))
-    runner = interpreter.get_signature_runner()
-
-    def run(**inputs: np.ndarray) -> dict[str, np.ndarray]:
-        with runtime.without_native_logs():
-            return runner(**inputs)
-
-    return run

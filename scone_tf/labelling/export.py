@@ -13,7 +13,6 @@ import tensorflow as tf
 from scone_tf.core.episode import Tensor
 from scone_tf.core.reading import WHOLE_FRAMINGS
 from scone_tf.data import resizing
-from scone_tf.encoding import litert
 from scone_tf.encoding.encoder import Encoder
 from scone_tf.images import windows
 from scone_tf.items.item import UNKNOWN
@@ -79,7 +78,7 @@ class _Exporter:
 
         @tf.function(autograph=False)
         def label(pixels: Tensor, is_blank: Tensor) -> dict[str, Tensor]:
-            probabilities, distance, is_unknown = self._decide(pixels, is_blank)
+            probabilities, distance, is_unknown = self._decide(self._encoder, pixels, is_blank)
             best = tf.gather(names, tf.argmax(probabilities, 1))
             return {
                 "label": tf.where(is_blank, b"", tf.where(is_unknown, UNKNOWN, best)),
@@ -133,11 +132,11 @@ class _Exporter:
         fit, side = self._fit()
         rejects = self._scorer.limit < math.inf
 
-        def serve(image: Tensor) -> dict[str, Tensor]:
+        def serve(encoder: Encoder, image: Tensor) -> dict[str, Tensor]:
             image = pictures.to_levels(image, *window) if window else tf.cast(image, tf.float32)
             pixels = resizing.model_pixels(image[0], preprocessing, bool(self._reading.invert))
             is_blank = self._gets_no_label(pixels)[None]
-            probabilities, distance, is_unknown = self._decide(pixels[None], is_blank)
+            probabilities, distance, is_unknown = self._decide(encoder, pixels[None], is_blank)
             if rejects:  # An app takes the highest column, so that must be the answer.
                 unknown = tf.cast(is_unknown & ~is_blank, tf.float32)[:, None]
                 probabilities = tf.concat([probabilities * (1 - unknown), unknown], 1)
@@ -150,7 +149,7 @@ class _Exporter:
         spec = tf.TensorSpec([1, side, side, 3], tf.float32 if window else tf.uint8, name)
         instructions = f"{', '.join(self._callers_steps(fit, side))}."
         content = litert_metadata.with_metadata(
-            litert.convert(serve, spec),
+            self._encoder.to_litert(serve, spec),
             instructions,
             is_image=name == "pixels",
             outputs=_LITERT_OUTPUTS,
@@ -196,7 +195,7 @@ class _Exporter:
     def _gets_no_label(self, image: Tensor) -> Tensor:
         return tf.constant(False) if self._labels_blank else pictures.is_blank(image)
 
-    def _decide(self, pixels: Tensor, is_blank: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _decide(self, encoder: Encoder, pixels: Tensor, is_blank: Tensor) -> tuple[Tensor, ...]:
         """As `Scorer.decide`, for uint8 [count, size, size, 3]. Blank ones get no probability."""
-        probabilities, distance, is_unknown = self._scorer.decide(self._encoder.features(pixels))
+        probabilities, distance, is_unknown = self._scorer.decide(encoder.features(pixels))
         return probabilities * tf.cast(~is_blank, tf.float32)[:, None], distance, is_unknown

@@ -71,7 +71,7 @@ class Dipa(TuningLearner):
         self.examples_per_step = examples_per_step
 
     def attach(self, backbone: Backbone, preprocessing: Preprocessing, seed: int = 0) -> None:
-        if isinstance(backbone, ViT) and not backbone.views:
+        if isinstance(backbone, ViT) and not (backbone.views or backbone.pooling):
             numbers = range(backbone.depth, 0, -1)[: self.fused_blocks]
             backbone = backbone.with_views([f"class:{number}" for number in numbers])
         super().attach(backbone, preprocessing, seed)
@@ -87,7 +87,7 @@ class Dipa(TuningLearner):
         """The tuned blocks' norms, and their dense layers."""
         blocks = self.backbone.blocks[-self.blocks :]
         norms = [norm for block in blocks for norm in block.norms]
-        return norms, [x for b in blocks for x in (*b.attention, b.expand, b.contract)]
+        return norms, [dense for block in blocks for dense in block.denses]
 
     def _parts(self) -> tuple[Embedder, Embedder]:
         """The blocks that stay as they are, and the tuned ones."""

@@ -6,7 +6,7 @@ from typing import Any
 _LATER_SETTINGS: dict[str, dict[str, Any]] = {
     "LogShotConditioning": {"trained_shots": None},
     "ShotConditioning": {"trained_shots": None},
-    "ViT": {"views": []},
+    "ViT": {"views": [], "family": "dinov2"},
 }
 
 
