@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from scone_tf.core import wording
 from scone_tf.core.errors import BadSetting, InputError, check_choice, check_integer
 from scone_tf.core.preprocessing import Preprocessing
 from scone_tf.data import store
@@ -140,6 +141,7 @@ def evaluate_model(
     learner: "EpisodicLearner | None" = None,
     gin_config: Location | Sequence[Location] = (),
     bindings: str | Sequence[str] = (),
+    phrase: str = wording.DEFAULT_PHRASE,
     image_size: int | None = None,
     preprocessing: Preprocessing | None = None,
     name: str | None = None,
@@ -156,6 +158,7 @@ def evaluate_model(
         model: A learner, anything that `load_model` takes, a preset such as 'fast', or a function
             of your own. That gets NumPy arrays: the support images, uint8 [support, size, size, 3];
             their labels, int32 [support]; and the query images. It returns logits [query, way].
+            If it has an argument `class_names`, that gets each label's name.
         records_root: The folder with one folder of records per source. The default is $RECORDS.
         sources: The default is every source that has `split`.
         episodes: How many to test, for each source and shot.
@@ -166,6 +169,7 @@ def evaluate_model(
         head: Test the model's weights under this head: an object, or the name of its class.
         learner: Test them under this learner, which needs no backbone.
         gin_config: Test them under the learner that these gin parts and `bindings` describe.
+        phrase: For a head that reads the classes' names, the sentence that {} puts each into.
         image_size: Test at this size, in place of the model's own.
         preprocessing: For a function, the size of its images and how they are resized.
         name: The method's name in reports.
@@ -175,6 +179,7 @@ def evaluate_model(
     check_choice("split", split, SPLITS)
     check_integer("episodes", episodes)
     check_integer("seed", seed, 0)
+    wording.check_phrase(phrase)
     if image_size is not None:
         check_integer("image_size", image_size)
     config = EpisodeConfig(
@@ -200,7 +205,9 @@ def evaluate_model(
             raise BadSetting("A learner has its own `preprocessing`. Give only `image_size`.")
         with replicas.scope():
             tested = _changed(_opened(model, keeps_head=not any(changes)), image_size, *changes)
-        return testing.score_learner(tested, tasks, precision, replicas, name, path, opened(cache))
+        return testing.score_learner(
+            tested, tasks, precision, replicas, name, path, opened(cache), phrase
+        )
     if not callable(model):
         raise BadSetting(f"`model` is {model!r}. Give a learner, a path or a function.")
     if any(changes):

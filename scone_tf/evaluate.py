@@ -13,6 +13,7 @@ from typing import Any
 from absl import flags
 
 from scone_tf import api
+from scone_tf.core import wording
 from scone_tf.core.errors import InputError
 from scone_tf.data.spec import SPLITS
 from scone_tf.encoding import cache
@@ -20,7 +21,7 @@ from scone_tf.system import cli
 
 _PASSED_ON = (
     "sources", "split", "episodes", "way", "queries", "min_images_per_class", "seed", "precision",
-    "head", "gin_config", "image_size", "name", "output",
+    "head", "gin_config", "phrase", "image_size", "name", "output",
 )  # fmt: skip
 
 
@@ -58,6 +59,9 @@ def define_flags(values: flags.FlagValues) -> None:
     )
     flags.DEFINE_multi_string(
         "gin_bindings", [], "Changes a setting of the learner, as in 'Maml.inner_steps=10'.", **own
+    )
+    flags.DEFINE_string(
+        "phrase", wording.DEFAULT_PHRASE, "For a head that reads names; {} is the class.", **own
     )
     flags.DEFINE_integer("image_size", None, "Replaces the model's image size.", 1, **own)
     flags.DEFINE_bool(

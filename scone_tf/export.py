@@ -16,7 +16,7 @@ from scone_tf.system.console import log
 
 def define_flags(values: flags.FlagValues) -> None:
     own: dict[str, Any] = {"flag_values": values}
-    command.define_flags(values, *options.OF_UNKNOWN)
+    command.define_flags(values, *options.OF_NAMES, *options.OF_UNKNOWN)
     flags.DEFINE_string("output", None, "A SavedModel's folder, or a LiteRT file.", **own)
     flags.DEFINE_string(
         "format", None, "savedmodel or litert; else litert if --output ends in .tflite.", **own

@@ -1,9 +1,10 @@
-"""Labels images from a few examples of each class.
+"""Labels images from a few examples of each class, or from the classes' names.
 
   python -m scone_tf.predict --support=examples/ --query=photos/
   python -m scone_tf.predict --support=examples/ --query=photos/ --output=labels.csv \\
       --gallery=labels.html --top_k=3 --unknown --save=classifier.safetensors
   python -m scone_tf.predict --classifier=classifier.safetensors --query=photo.jpg
+  python -m scone_tf.predict --classes=oak,maple,birch --query=photos/
 
 examples/ has one folder per class, such as examples/cat/1.jpg. A table of paths and labels works
 too, such as a corrected output. The first run downloads the model.
@@ -46,7 +47,7 @@ def define_flags(values: flags.FlagValues) -> None:
     for name in ("gallery", "groups", "save", "sort_into"):
         flags.DEFINE_string(name, None, _HELP[name], **own)
     flags.DEFINE_enum("sort_mode", "link", sorting.MODES, "Whether to link or to copy.", **own)
-    command.define_flags(values, *options.OF_UNKNOWN, *options.OF_TUNING)
+    command.define_flags(values, *options.OF_NAMES, *options.OF_UNKNOWN, *options.OF_TUNING)
 
 
 def main(values: flags.FlagValues, arguments: list[str]) -> None:
@@ -66,10 +67,11 @@ def main(values: flags.FlagValues, arguments: list[str]) -> None:
         sorting.check_destination(destination, command.input_paths(values), "--sort_into")
 
     with output.claimed(written.values()):
-        if len(items) == 1 and not items[0].box and not (values.support or values.save):
+        is_one = len(items) == 1 and not items[0].box
+        if is_one and values.classifier and not (values.support or values.save):
             predictor = _for_one_image(values)
         else:
-            predictor = _fitted(values, rows, written.get("save"))
+            predictor = _fitted(values, rows, items, written.get("save"))
         notes = command.describe(predictor.options, predictor.report)
         if not items:
             return
@@ -93,8 +95,10 @@ def _for_one_image(values: flags.FlagValues) -> Predictor:
     return dataclasses.replace(predictor, options=settings)
 
 
-def _fitted(values: flags.FlagValues, rows: Sequence[Item], save: Path | None) -> Predictor:
-    fitted = command.fit(values, rows)
+def _fitted(
+    values: flags.FlagValues, rows: Sequence[Item], items: Sequence[Item], save: Path | None
+) -> Predictor:
+    fitted = command.fit(values, rows, items)
     if save:
         from scone_tf.labelling import saving  # Late, since it imports TensorFlow.
 

@@ -155,7 +155,7 @@ class Block(Module):
 
 
 class AttentionPool(Module):
-    """SigLIP's pooling: one learnt query attends to the tokens, and a feed-forward branch follows."""
+    """SigLIP's pooling: one learnt query attends to the tokens, then a feed-forward branch."""
 
     def __init__(
         self,

@@ -24,6 +24,7 @@ from scone_tf.data import resizing
 from scone_tf.encoding import converting, fingerprints, interpreting
 from scone_tf.encoding.cache import Cache
 from scone_tf.encoding.pixels import Encoded, Frame, PixelReader
+from scone_tf.encoding.texts import TextEncoder
 from scone_tf.images.image_limits import UnreadableImage
 from scone_tf.images.notes import Note
 from scone_tf.items.item import Item
@@ -141,7 +142,7 @@ class Encoder:
         if state is not None:
             self.state = state
         self.execution = self._network.execution
-        self.feature_size = learner.feature_size
+        self.feature_size, self.texts = learner.feature_size, TextEncoder(learner)
         self._needs_rest: NeedsRest | None = None
         self._embeddings: dict[int, Callable[[np.ndarray], np.ndarray]] = {}
 
@@ -260,6 +261,10 @@ class Encoder:
                 found.append(self.embed(batch))
                 bar.update(len(batch))
         return np.concatenate(found)
+
+    def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
+        """Unit vectors, float32 [len(texts), feature_size], for a model with a text tower."""
+        return self.texts(texts, self.cache, self._network.identity if self.cache else "")
 
     def identify(self, items: Sequence[Item]) -> list[Item]:
         """Gives each item the digest that its content has now, or None if it is unreadable."""

@@ -1,5 +1,6 @@
 """Scores a model that is not ours, given as a function, on the same episodes as ours."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -30,7 +31,13 @@ def _as_logits(output: Any, shape: tuple[int, int]) -> np.ndarray:
 
 
 def function_scores(function: Callable[..., Any], reader: pipeline.Reader, task: Task) -> Scores:
-    """`function` maps support images, support labels and query images to logits [query, way]."""
+    """`function` maps support images, support labels and query images to logits [query, way].
+
+    If it has an argument `class_names`, that gets the name of each label's class.
+    """
+    takes_names = (
+        "class_names" in inspect.signature(getattr(function, "forward", function)).parameters
+    )
     dataset = reader.episodes([task.store], [task.sampler], pipeline.counter(0, task.episodes))
     shown = console.progress(
         task.title, task.episodes, "episode", iterable=iterate(dataset), leave=False
@@ -38,6 +45,8 @@ def function_scores(function: Callable[..., Any], reader: pipeline.Reader, task:
     scores = []
     for episode in shown:
         support, labels, query, query_labels = (tensor.numpy() for tensor in episode[:4])
-        logits = _as_logits(function(support, labels, query), (len(query), len(episode.class_ids)))
+        names = [task.class_names[number] for number in episode.class_ids.numpy().tolist()]
+        output = function(support, labels, query, **({"class_names": names} if takes_names else {}))
+        logits = _as_logits(output, (len(query), len(names)))
         scores.append(score_episode(logits, query_labels))
     return Scores(*np.transpose(scores))

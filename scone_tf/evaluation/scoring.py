@@ -30,6 +30,7 @@ _FEATURE_BYTES = 256 << 20
 _Logits = Iterator[tuple[int, np.ndarray]]  # An episode's number, and its logits [query, way].
 _Advance = Callable[[int], Any]  # Takes the progress since its last call, in episodes.
 _Run = Callable[[_Advance], _Logits]
+Names = Callable[[Task], dict[int, np.ndarray]]  # Gives the vector of each class's name, by its id.
 
 
 class Scores(NamedTuple):
@@ -102,8 +103,14 @@ class _DeviceScorer:
     """The traced functions of one learner on one device."""
 
     def __init__(
-        self, learner: EpisodicLearner, execution: Execution, reader: pipeline.Reader, device: str
+        self,
+        learner: EpisodicLearner,
+        execution: Execution,
+        reader: pipeline.Reader,
+        device: str,
+        names: Names | None,
     ) -> None:
+        self._names = names
         self._learner, self._execution, self._reader = learner, execution, reader
         size = learner.preprocessing.image_size
         images, integers = (
@@ -123,11 +130,15 @@ class _DeviceScorer:
             # Up to `AdaptsTo.SHOTS`, the support's images are not read.
             return learner.embed(learner.adapt_encoder(pixels[:0], support_labels)[0], pixels)
 
-        def apply_head(support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
-            return learner.head.classify(learner.head.adapt(support, labels), query)
+        def apply_head(
+            support: Tensor, labels: Tensor, query: Tensor, names: Tensor | None = None
+        ) -> Tensor:
+            return learner.head.classify(learner.head.fitted(support, labels, names), query)
 
         self._embed = traced(embed, images, integers)
-        self._apply_head = traced(apply_head, features, integers, features)
+        self._apply_head = traced(
+            apply_head, features, integers, features, *[features] * bool(names)
+        )
         self._classify = traced(
             lambda support, labels, query: learner.classify(learner.adapt(support, labels), query),
             images, integers, images,
@@ -202,11 +213,14 @@ class _DeviceScorer:
         return embed
 
     def _logits(self, task: Task, group: _Group, features: np.ndarray) -> _Logits:
+        names = self._names(task) if self._names else None
         for number in group.numbers:
             plan = task.plans[number]
+            named = [names[class_id] for class_id in plan.class_ids.tolist()] if names else None
             own = features[np.searchsorted(group.images, _image_ids(plan))]
             support, query = np.split(own, [len(plan.support_labels)])
-            yield number, self._apply_head(support, plan.support_labels, query).numpy()
+            given = (support, plan.support_labels, query, *([np.stack(named)] if named else []))
+            yield number, self._apply_head(*given).numpy()
 
 
 class Evaluator:
@@ -215,6 +229,7 @@ class Evaluator:
     Args:
         reuse_features: False embeds every episode afresh: slower, and the same but for rounding.
         stored: Keeps features between tasks and between runs, for weights that no longer change.
+        names: For a head that reads them.
     """
 
     def __init__(
@@ -225,11 +240,13 @@ class Evaluator:
         reuse_features: bool = True,
         execution: Execution = PLAIN,
         stored: "StoredFeatures | None" = None,
+        names: Names | None = None,
     ) -> None:
         self._learner, self._replicas, self._stored = learner, replicas, stored
         self._reuses = reuse_features and learner.adapts_to <= AdaptsTo.SHOTS
         self._scorers = {
-            device: _DeviceScorer(learner, execution, reader, device) for device in replicas.devices
+            device: _DeviceScorer(learner, execution, reader, device, names)
+            for device in replicas.devices
         }
         # Kept, since validation repeats its tasks.
         self._prepared: dict[Task, list[_Run]] = {}

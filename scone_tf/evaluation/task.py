@@ -21,6 +21,14 @@ class Task:
     def plans(self) -> list[EpisodePlan]:
         return [self.sampler(number) for number in range(self.episodes)]
 
+    @functools.cached_property
+    def class_names(self) -> dict[int, str]:
+        """By class id. In a hierarchy, whose names are codes, it is a class's first word."""
+        spec, split = self.store.spec, self.sampler.split
+        words = spec.graphs[split].words if spec.graphs else {}
+        names = {number: spec.class_names[number] for number in spec.classes(split)}
+        return {number: words.get(x, "").partition(",")[0] or x for number, x in names.items()}
+
     def episodes_id(self) -> str:
         """Equal for two tasks only if they hold the same records in the same roles."""
         hashed = hashlib.sha256(self.store.spec.fingerprint().encode())

@@ -1,6 +1,7 @@
 """Tests a model, and records what produced each figure."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib import metadata
@@ -11,6 +12,8 @@ import numpy as np
 import tensorflow as tf
 
 import scone_tf
+from scone_tf.core import wording
+from scone_tf.core.errors import InputError
 from scone_tf.core.origin import Origin
 from scone_tf.core.preprocessing import Preprocessing
 from scone_tf.data import official
@@ -20,13 +23,14 @@ from scone_tf.data.store import ClassStore
 from scone_tf.devices import hardware
 from scone_tf.devices.replicas import Replicas
 from scone_tf.encoding.cache import Cache
+from scone_tf.encoding.encoder import Encoder
 from scone_tf.evaluation.outside import function_scores
 from scone_tf.evaluation.results import Row, write_results
-from scone_tf.evaluation.scoring import Evaluator, Scores
+from scone_tf.evaluation.scoring import Evaluator, Names, Scores
 from scone_tf.evaluation.statistics import mean_and_interval
 from scone_tf.evaluation.stored import StoredFeatures
 from scone_tf.evaluation.task import Task
-from scone_tf.learners.episodic import EpisodicLearner
+from scone_tf.learners.episodic import AdaptsTo, EpisodicLearner
 from scone_tf.storage import model_store
 from scone_tf.system import console
 
@@ -162,8 +166,10 @@ def score_learner(
     name: str | None,
     output: Path | None,
     cache: Cache | None = None,
+    phrase: str = wording.DEFAULT_PHRASE,
 ) -> list[Row]:
     """Tests a learner on each task."""
+    names = _names(learner, phrase, cache)
     learner.head.check_way(tasks[0].sampler.config.way, f"Pass --way={learner.head.fixed_way}.")
     machine = hardware.Hardware(precision)
     execution = learner.constrain(machine.execution(learner.embedder, replicas))
@@ -173,8 +179,11 @@ def score_learner(
     warn_of_overlap(learner.origin, tasks)
     reader = machine.reader(learner.preprocessing)
     stored = StoredFeatures(learner, cache) if cache else None
-    evaluator = Evaluator(learner, reader, replicas, execution=execution, stored=stored)
-    named = {"training": learner.origin.training | {"method": name}} if name else {}
+    evaluator = Evaluator(
+        learner, reader, replicas, execution=execution, stored=stored, names=names
+    )
+    named: Row = {"training": learner.origin.training | {"method": name}} if name else {}
+    named |= {"phrase": phrase} if names else {}
     rows = (
         result_row(
             task,
@@ -186,6 +195,27 @@ def score_learner(
     )
     with replicas.explaining_failures():
         return _collected(rows, output if replicas.is_chief else None)
+
+
+def _names(learner: EpisodicLearner, phrase: str, cache: Cache | None) -> Names | None:
+    if not learner.head.reads_names:
+        if phrase != wording.DEFAULT_PHRASE:
+            raise InputError(f"{learner.title} does not read names. Leave --phrase out.")
+        return None
+    encoder = Encoder(learner, cache=cache)
+    encoder.texts.check()
+    if learner.adapts_to > AdaptsTo.SHOTS:
+        raise InputError(
+            f"{learner.title} adapts to the support's images, and so cannot read names. Use "
+            "MetricLearner with that head."
+        )
+
+    @functools.cache
+    def of_task(task: Task) -> dict[int, np.ndarray]:
+        texts = [wording.sentence(name, phrase) for name in task.class_names.values()]
+        return dict(zip(task.class_names, encoder.embed_texts(texts), strict=True))
+
+    return of_task
 
 
 def score_function(

@@ -62,12 +62,14 @@ class Head(Module):
     Attributes:
         fixed_way: The only number of classes that it takes, if there is one.
         transductive: Whether a query's logits depend on the other queries.
+        reads_names: Whether `adapt_to_names` is to be called where the classes have names.
         fitting_episodes: How many training episodes `fit_classes` wants to see.
         takes_fixed_shapes: Whether `adapt` takes padded labels. A subclass does not inherit it.
     """
 
     fixed_way: int | None = None
     transductive: bool = False
+    reads_names: bool = False
     fitting_episodes: int = 0
     takes_fixed_shapes: bool = False
 
@@ -98,6 +100,24 @@ class Head(Module):
     def adapt(self, features: Tensor, labels: Tensor) -> Any:
         """Maps features [support, size] and labels [support] to a nest of tensors."""
         raise NotImplementedError
+
+    def adapt_to_names(self, features: Tensor, labels: Tensor, names: Tensor) -> Any:
+        """As `adapt`, but a class may lack examples.
+
+        Args:
+            names: float32 [way, size]. Each is the unit vector of a class's sentence, which the
+                model's text tower has given.
+        """
+        raise NotImplementedError
+
+    def fitted(self, features: Tensor, labels: Tensor, names: Tensor | None) -> Any:
+        if names is None:
+            return self.adapt(features, labels)
+        return self.adapt_to_names(features, labels, tf.convert_to_tensor(names))
+
+    def needs_rest(self, state: Any, features: Tensor) -> Tensor:
+        """bool [count]: which images need a second backbone, by the features of the first."""
+        return tf.ones(tf.shape(features)[:1], tf.bool)
 
     def classify(self, state: Any, features: Tensor) -> Tensor:
         """Maps features [query, size] to logits [query, way]."""

@@ -26,7 +26,7 @@ _STARTS = {
 }
 
 
-def _evidence_sample(labels: Tensor, shots: Tensor) -> Tensor:
+def evidence_sample(labels: Tensor, shots: Tensor) -> Tensor:
     """The positions of at most `_EVIDENCE_EXAMPLES` examples, several of each class taken."""
     order = tf.argsort(labels, stable=True)
     starts = tf.gather(tf.cumsum(shots, exclusive=True), tf.gather(labels, order))
@@ -130,7 +130,7 @@ class ViewRidgeHead(Head):
         prior = self.prior.value + self.prior_slope.value * (log_spreads[0] + 1)
         scores = tf.tensordot(row_weights, prior, 1) + given["spread_power"] * log_spreads
 
-        sample = _evidence_sample(tf.cast(labels, tf.int32), shots)
+        sample = evidence_sample(tf.cast(labels, tf.int32), shots)
         scaled = scatter.centred(sample) * self._factors(scores, spreads, size)
         evidence = self._evidence(scaled, tf.gather(labels, sample), class_weights, ridge)
         factors = self._factors(scores + given["trust"] * evidence, spreads, size)

@@ -55,13 +55,13 @@ def load(path: Path, encoding: str | None) -> Content:
         return Content(path, list(_sheets(path, data)))
     if data.startswith((b"\xd0\xcf\x11\xe0", b"PAR1")):
         raise InputError(f"{path} is an old workbook or a Parquet file. Save it as .xlsx or CSV.")
-    text, encoding = _decode(path, data, encoding)
+    text, encoding = decode(path, data, encoding)
     if _JSON_START.match(text) or path.suffix.lower() in (".json", ".jsonl"):
         return Content(path, [Records(path, text)], encoding, text)
     return Content(path, [Delimited(path, text, each) for each in _DELIMITERS], encoding, text)
 
 
-def _decode(path: Path, data: bytes, encoding: str | None) -> tuple[str, str]:
+def decode(path: Path, data: bytes, encoding: str | None) -> tuple[str, str]:
     """A file's text, with every line ending as a line feed, and the encoding that gave it."""
     if encoding:
         try:
@@ -157,7 +157,7 @@ class Records:
             number += text.count("\n", start, gap.end())
             start = gap.end()
             try:
-                record, end = decoder.raw_decode(text, start)
+                record, end = decoder.rawdecode(text, start)
             except (ValueError, RecursionError) as error:
                 raise self._not_a_table(str(error)) from None
             if not isinstance(record, dict):

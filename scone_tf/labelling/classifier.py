@@ -49,13 +49,16 @@ class FewShotClassifier(base.ClassifierMixin, base.BaseEstimator):
             `scone_tf.heads`. 'auto' weighs several views of a public ViT's blocks, by the shots and
             the examples. For other public weights it is 'means', and otherwise the model's own.
         pooling: 'auto' uses more of a public ViT than its class token. 'model' does not.
+        classes: Names of classes that need no examples, or a mapping from names to descriptions.
+            It takes 'accurate' in place of the default model, and so does `phrase`.
+        phrase: What the images show, with {} for the class, as in 'a satellite photo of {}'.
         unknown: Answer 'unknown' for an image that is far from every class.
         max_distance: How far that is; by default what the examples suggest. Implies `unknown`.
         reading: What to do to the images' pixels. By default the model's records and the first
             examples decide.
         cache: A folder in which to keep the features of files, so that none is embedded twice.
-        precision: 'float32', or 'bfloat16', which is faster on the CPUs that have it. The others
-            use float32. 'auto' takes bfloat16 for the default head.
+        precision: 'float32', 'bfloat16' or 'int8'. 'auto' takes int8 for the default head on a
+            CPU. A CPU that lacks bfloat16 uses float32 in its place.
         tune: Also tune the model on the examples, and keep that if held-out examples favour it.
             True takes the method that suits the model. The names are 'dipa', 'tsa', 'url',
             'ln_tune' and 'pmf'.
@@ -68,6 +71,8 @@ class FewShotClassifier(base.ClassifierMixin, base.BaseEstimator):
         *,
         head: Any = Options.head,
         pooling: str = Options.pooling,
+        classes: Any = Options.classes,
+        phrase: str = Options.phrase,
         unknown: bool = Options.unknown,
         max_distance: float | None = Options.max_distance,
         reading: Reading | None = Options.reading,
@@ -77,21 +82,25 @@ class FewShotClassifier(base.ClassifierMixin, base.BaseEstimator):
         tune_minutes: float = Options.tune_minutes,
     ) -> None:
         self.model, self.head, self.pooling = model, head, pooling
+        self.classes, self.phrase = classes, phrase
         self.unknown, self.max_distance, self.reading = unknown, max_distance, reading
         self.cache, self.precision = cache, precision
         self.tune, self.tune_minutes = tune, tune_minutes
         self._fitted: Fitted | None = None
         self._opened: dict[tuple, tuple[Encoder, Head]] = {}
 
-    def fit(self, images: Any, labels: Any = None, groups: Any = None) -> Self:
+    def fit(self, images: Any = None, labels: Any = None, groups: Any = None) -> Self:
         """Learns from images and their labels, from a folder of class folders, or from a table.
 
         Args:
+            images: With `classes`, there need be none.
             groups: One for each image. The images of a group are left out together in `report_`.
         """
         settings = self._options()
-        items = inputs.labelled(images, labels, groups=groups)
-        inputs.check_two_classes(items, images)
+        if images is None and not settings.classes:
+            raise InputError("There is nothing to learn from. Give examples, or set `classes`.")
+        items = [] if images is None else inputs.labelled(images, labels, groups=groups)
+        inputs.check_two_classes(items, images, settings)
         encoder, head = self._open(settings)
         encoder = encoder.with_cache(cache.opened(self.cache))
         self._fitted = learning.learn(settings, encoder, head, items, is_lenient=labels is None)

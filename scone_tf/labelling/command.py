@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from absl import flags
 
 from scone_tf.core.errors import InputError, check_number
-from scone_tf.encoding import cache
+from scone_tf.encoding import DEFAULT_MODEL, MODEL_WITH_NAMES, cache
 from scone_tf.items import reader
 from scone_tf.items.item import Item
 from scone_tf.labelling import description, groups, inputs, options, output
@@ -62,15 +62,15 @@ def cache_of(values: flags.FlagValues) -> cache.Cache | None:
 
 def check_flags(values: flags.FlagValues, *, needs_examples: bool = True) -> None:
     given = options.given_by(values)
-    Options(**given)
+    settings = Options(**given)
     check_number("cache_gb", values.cache_gb, 0.001)
     if "tune_minutes" in given and not given.get("tune"):
         raise InputError("--tune_minutes is the time for --tune. Add --tune.")
     if path_of(values, "classifier") is None:
-        if needs_examples:
+        if needs_examples and not settings.classes:
             cli.require(values, "support")
         return
-    for name in (*options.OF_FEATURES, *options.OF_TUNING):
+    for name in (*options.OF_FEATURES, *options.OF_NAMES, *options.OF_TUNING):
         if name in given:
             raise InputError(f"--classifier already holds its {name}. Leave --{name} out.")
     if "reading" in given:
@@ -126,7 +126,7 @@ def read_inputs(
     classes = description.classes_in(saved) if saved and values.support else ()
     rows = read_support(values, classes, pile)
     if needs_examples and not saved:
-        inputs.check_two_classes(rows, values.support)
+        inputs.check_two_classes(rows, values.support, options_of(values))
     if rows or pile:
         groups.check_rule(values.group_by, [*rows, *pile])
     return rows, pile
@@ -147,14 +147,15 @@ def load(values: flags.FlagValues) -> "Fitted":
     return dataclasses.replace(fitted, encoder=fitted.encoder.with_cache(cache_of(values)))
 
 
-def fit(values: flags.FlagValues, rows: Sequence[Item]) -> "Fitted":
+def fit(values: flags.FlagValues, rows: Sequence[Item], pile: Sequence[Item] = ()) -> "Fitted":
     """Fits a classifier to the `rows` of --support, or loads one and corrects it by them."""
     runtime.start_tensorflow()
     from scone_tf.labelling import learning
 
     if path_of(values, "classifier") is None:
         settings = options_of(values)
-        return learning.learn(settings, *learning.open_model(settings, cache_of(values)), rows)
+        encoder, head = learning.open_model(settings, cache_of(values))
+        return learning.learn(settings, encoder, head, rows, pile=pile)
     fitted = load(values).with_options(**changes_of(values))
     return learning.relabelled(fitted, rows) if rows else fitted
 
@@ -163,6 +164,11 @@ def describe(settings: Options, report: Report) -> list[str]:
     """Logs, and returns, what users should know about the classifier."""
     model = getattr(getattr(settings.model, "origin", None), "name", settings.model)
     notes = [f"Model: {console.printable(str(model))}.", *str(report).split("\n")]
+    if report.is_poor and model in (DEFAULT_MODEL, "fast"):
+        notes.append(
+            f"--model={MODEL_WITH_NAMES} is usually right more often. It also reads the classes' "
+            "names, but is a large download, and slower."
+        )
     if settings.rejects:
         limit = settings.limit(report.max_distance)
         notes.append(f"Images beyond a distance of {limit:.3f} are 'unknown'.")

@@ -20,16 +20,19 @@ from scone_tf.system import console
 from scone_tf.system.console import log
 
 
-def numbered(examples: Sequence[Encoded]) -> tuple[list[Any], np.ndarray]:
-    """The sorted classes, and each example's position among them, int32 [count]."""
+def numbered(
+    examples: Sequence[Encoded], classes: Sequence[Any] = ()
+) -> tuple[list[Any], np.ndarray]:
+    """The `classes` or else the examples' own, and each example's position, int32 [count]."""
     names = [example.item.label for example in examples]
-    positions = {name: position for position, name in enumerate(sorted(set(names)))}
+    positions = {name: position for position, name in enumerate(classes or sorted(set(names)))}
     return list(positions), np.array([positions[name] for name in names], np.int32)
 
 
-def features_of(examples: Sequence[Encoded]) -> np.ndarray:
-    """float32 [count, feature_size]."""
-    return np.stack([np.asarray(example.features) for example in examples])
+def features_of(examples: Sequence[Encoded], size: int = 0) -> np.ndarray:
+    """float32 [count, feature_size]. `size` is that size, in case there is no example."""
+    rows = [np.asarray(example.features) for example in examples]
+    return np.stack(rows) if rows else np.zeros((0, size), np.float32)
 
 
 def pixels_of(examples: Sequence[Encoded]) -> list[np.ndarray]:

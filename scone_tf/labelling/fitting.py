@@ -53,10 +53,15 @@ class Fitted:
     def items(self) -> list[Item]:
         return [example.item for example in self.examples]
 
+    @property
+    def features(self) -> np.ndarray:
+        """The examples', float32 [count, feature_size]."""
+        return features_of(self.examples, self.encoder.feature_size)
+
     def with_options(self, **changes: Any) -> "Fitted":
         """Changes settings that need no new fit, such as those for 'unknown'."""
         options = dataclasses.replace(self.options, **changes)
-        check_can_reject(options, self.report.classes)
+        check_can_reject(options, self.report.classes, self.report.untaught)
         scorer = dataclasses.replace(self.scorer, limit=options.limit(self.report.max_distance))
         return dataclasses.replace(self, options=options, scorer=scorer)
 
@@ -78,7 +83,7 @@ class Fitted:
             self.report,
             [*self.items, *self.of_no_class],
             self.encoder.reading,
-            self.encoder.encode_batches,
+            self.encoder.with_shortcut(self.scorer.needs_rest).encode_batches,
             self.scorer.scores,
             self.scorer.head.transductive,
         )
@@ -88,6 +93,13 @@ def check_way(encoder: Encoder, head: Head, way: int) -> None:
     head.check_way(way, "Choose another head, such as 'means'.")
     if encoder.learner.adapts_to is AdaptsTo.LABELS:  # It tunes through its own head.
         encoder.learner.head.check_way(way, "Use a model that takes any, such as Proto-MAML.")
+
+
+def names_of(
+    options: Options, encoder: Encoder, head: Head, classes: Sequence[Any]
+) -> np.ndarray | None:
+    """The classes' vectors, float32 [way, feature_size], if the head reads names."""
+    return encoder.embed_texts(options.sentences(classes)) if head.reads_names else None
 
 
 def fit(
@@ -111,10 +123,12 @@ def fit(
         held: The results of cross-validation, if they are known already.
         before_fold: As for `validation.out_of_fold`.
     """
-    (classes, labels), features = numbered(examples), features_of(examples)
+    classes, labels = numbered(examples, options.all_classes(x.item.label for x in examples))
+    features = features_of(examples, encoder.feature_size)
     items, saw_labels = [x.item for x in examples], encoder.learner.adapts_to is AdaptsTo.LABELS
     check_way(encoder, head, len(classes))
-    scorer = Scorer.fit(head, features, labels, classes, head_state)
+    names = names_of(options, encoder, head, classes)
+    scorer = Scorer.fit(head, features, labels, classes, head_state, names)
     scorer.check_transductive(features)
     vectors = comparable(head, features)
     copy_distance, copies = copies_among(examples, vectors)
@@ -122,8 +136,8 @@ def fit(
         folds = _count_folds(head, labels, tunes_encoder=saw_labels and judge is None)
         if judge is None and saw_labels:
             judge = _by_adapting(encoder, head, examples)
-        judge = judge or by_refitting(head, features, labels)
-        held = cross_validate(examples, copies, judge, folds, before_fold)
+        judge = judge or by_refitting(head, features, labels, names)
+        held = cross_validate(examples, copies, judge, folds, before_fold, classes)
     if saw_labels and len(held.labels):  # Such features lie too far from the other classes.
         limit = report.unknown_limit(held, held.all_distances, held.labels)
     else:
@@ -131,7 +145,7 @@ def fit(
         limit = report.unknown_limit(
             held, np.asarray(scorer.distances(vectors[some])), labels[some]
         )
-    names = [item.path or f"example {position}" for position, item in enumerate(items)]
+    paths = [item.path or f"example {position}" for position, item in enumerate(items)]
     summary = Report.of(
         classes,
         labels,
@@ -139,7 +153,7 @@ def fit(
         limit,
         accepted=sum(item.labelled_by != PERSON for item in items),
         blank=sum(example.is_blank for example in examples),
-        near_copies=[(names[first], names[copy]) for first, copy in groups.by_first(copies)],
+        near_copies=[(paths[first], paths[copy]) for first, copy in groups.by_first(copies)],
         copy_distance=copy_distance,
     )
     scorer = dataclasses.replace(scorer, factor=report.logit_factor(held))
@@ -160,28 +174,36 @@ def cross_validate(
     judge: Judge,
     folds: int,
     before_fold: Callable[[], None] | None = None,
+    classes: Sequence[Any] = (),
 ) -> OutOfFold:
     """Tests a person's labels only, and leaves their groups and near `copies` out with them."""
     items = [example.item for example in examples]
     is_persons = np.array([item.labelled_by == PERSON for item in items])
-    labels, numbers = numbered(examples)[1], groups.numbered(items, copies)
-    return validation.out_of_fold(labels, judge, folds, numbers, is_persons, before_fold)
+    (classes, labels), numbers = numbered(examples, classes), groups.numbered(items, copies)
+    return validation.out_of_fold(
+        labels, judge, folds, numbers, is_persons, before_fold, len(classes)
+    )
 
 
-def by_refitting(head: Head, features: np.ndarray, labels: np.ndarray) -> Judge:
-    traced = _traced_fit(head, features.shape[1])
-    return lambda kept, out: traced(features[kept], labels[kept], features[out])
+def by_refitting(
+    head: Head, features: np.ndarray, labels: np.ndarray, names: np.ndarray | None = None
+) -> Judge:
+    given = () if names is None else (names,)
+    traced = _traced_fit(head, features.shape[1], len(given))
+    return lambda kept, out: traced(features[kept], labels[kept], features[out], *given)
 
 
 @functools.lru_cache(maxsize=1)
-def _traced_fit(head: Head, feature_size: int) -> Callable[..., tuple[Tensor, Tensor]]:
+def _traced_fit(head: Head, feature_size: int, named: int) -> Callable[..., tuple[Tensor, Tensor]]:
     """One trace for supports of any size, which a caller that fits often gets again."""
 
-    def fit_and_score(features: Tensor, labels: Tensor, left_out: Tensor) -> tuple[Tensor, Tensor]:
-        return Scorer.fit(head, features, labels).logits_and_distances(left_out)
+    def fit_and_score(
+        features: Tensor, labels: Tensor, left_out: Tensor, names: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        return Scorer.fit(head, features, labels, names=names).logits_and_distances(left_out)
 
     vectors = tf.TensorSpec([None, feature_size])
-    signature = [vectors, tf.TensorSpec([None], tf.int32), vectors]
+    signature = [vectors, tf.TensorSpec([None], tf.int32), vectors, *[vectors] * named]
     return tf.function(fit_and_score, signature, autograph=False)
 
 

@@ -12,6 +12,7 @@ from scone_tf.core.errors import InputError
 from scone_tf.items import reader
 from scone_tf.items.item import PERSON, Item
 from scone_tf.items.names import one_spelling
+from scone_tf.labelling.options import Options
 from scone_tf.system import files
 from scone_tf.system.console import log
 
@@ -130,11 +131,15 @@ def labelled(
     return [dataclasses.replace(x, group=str(name)) for x, name in zip(items, names, strict=True)]
 
 
-def check_two_classes(items: Sequence[Item], source: Any) -> None:
-    """Refuses items that cannot make a classifier by themselves, and says what they lack."""
-    classes = {item.label for item in items if item.is_example}
+def check_two_classes(items: Sequence[Item], source: Any, options: Options) -> None:
+    """Refuses items that cannot make a classifier with the listed classes, and says what lacks."""
+    classes = options.all_classes(item.label for item in items if item.is_example)
     if len(classes) > 1:
         return
+    if options.classes:
+        raise InputError(
+            f"The only class is {classes[0]!r}. List at least two, with commas between them."
+        )
     if not is_path(source):
         raise InputError(
             f"All examples are of the class {classes.pop()!r}. Give at least two classes."

@@ -22,11 +22,24 @@ from scone_tf.learners.tuning import TuningLearner
 def open_model(options: Options, cache: Cache | None = None) -> tuple[Encoder, Head]:
     """The encoder, which has yet to see any image, and the head."""
     learner, head = presets.open_model(options.model, options.pooling, options.head)
+    if options.tune and head.reads_names:
+        raise InputError(
+            f"--tune would move the features of {learner.origin.name} away from the classes' "
+            "names. Leave it out, or tune the default model."
+        )
     if options.tune:
         learner = tuning.around(learner, head, options.tune)
         head = learner.head
     precision = presets.precision_for(learner, options.precision)
-    return Encoder(learner, precision=precision, cache=cache), head
+    encoder = Encoder(learner, precision=precision, cache=cache)
+    if options.needs_names or head.reads_names:
+        encoder.texts.check()
+    if options.needs_names and not head.reads_names:
+        raise InputError(
+            f"{head.title} does not read the names of classes. Leave --head and --pooling out, or "
+            "--classes and --phrase."
+        )
+    return encoder, head
 
 
 def settled(options: Options, encoder: Encoder, items: Sequence[Item]) -> Encoder:
@@ -61,14 +74,20 @@ def held_out(items: Sequence[Item]) -> list[Item]:
 
 
 def learn(
-    options: Options, encoder: Encoder, head: Head, items: Sequence[Item], is_lenient: bool = True
+    options: Options,
+    encoder: Encoder,
+    head: Head,
+    items: Sequence[Item],
+    is_lenient: bool = True,
+    pile: Sequence[Item] = (),
 ) -> Fitted:
     """Fits to the examples among `items`, with what `open_model` gave.
 
     Args:
         is_lenient: Whether an unreadable example is left out, and not refused.
+        pile: The images to label, which settle the reading if there is no example.
     """
-    encoder = settled(options, encoder, [item for item in items if item.is_example])
+    encoder = settled(options, encoder, [item for item in items if item.is_example] or pile)
     return _refit(options, encoder, head, [], [], items, is_lenient)
 
 
@@ -131,9 +150,10 @@ def _refit(
     if tests:
         items = [item for item in items if item.split not in ("valid", "test")]
     new = [item for item in items if item.is_example]
-    classes = {item.label for item in (*(example.item for example in kept), *new)}
+    taught = {item.label for item in (*(example.item for example in kept), *new)}
+    classes = options.all_classes(taught)
     _check_two(classes)
-    check_can_reject(options, classes)
+    check_can_reject(options, classes, [name for name in classes if name not in taught])
     fitting.check_way(encoder, head, len(classes))
     is_tuner = isinstance(encoder.learner, TuningLearner)
     if is_tuner:
@@ -142,7 +162,7 @@ def _refit(
     of_no_class = [*of_no_class, *(x for x in encoder.identify(rejected) if x.digest)]
 
     usable = examples.added(encoder, kept, new, is_lenient)
-    _check_two({example.item.label for example in usable})
+    _check_two(options.all_classes(example.item.label for example in usable))
     if is_tuner:
         fitted = tuning.fit(options, encoder, head, usable, of_no_class)
     else:
@@ -152,7 +172,7 @@ def _refit(
     return _tested(fitted, tests)
 
 
-def _check_two(classes: set) -> None:
+def _check_two(classes: Sequence) -> None:
     if len(classes) < 2:
         raise InputError("That would leave fewer than two classes. Give examples of two.")
 

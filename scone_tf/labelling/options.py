@@ -3,23 +3,26 @@
 import dataclasses
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from absl import flags
 
 from scone_tf.core import reading as reading_flags
+from scone_tf.core import wording
 from scone_tf.core.errors import BadSetting, InputError, check_choice, check_number
 from scone_tf.core.parts import Part
 from scone_tf.core.reading import Reading
-from scone_tf.encoding import DEFAULT_MODEL
+from scone_tf.encoding import DEFAULT_MODEL, MODEL_WITH_NAMES
+from scone_tf.labelling import naming
 from scone_tf.system import files
 
 HEADS = ("auto", "means", "logistic", "model", "alpha_tim", "tim", "bd_cspn", "laplacian_shot")
 TUNERS = ("dipa", "tsa", "url", "ln_tune", "pmf")
 # The names of the settings, by what they decide.
 OF_FEATURES = ("model", "head", "pooling")
+OF_NAMES = ("classes", "phrase")
 OF_TUNING = ("tune", "tune_minutes")
 OF_UNKNOWN = ("unknown", "max_distance")
 _SAVED_MODEL = {"saved_model.pb", "fingerprint.pb", "variables", "assets"}
@@ -50,9 +53,15 @@ class Options:
     )
     precision: str = _option(
         "auto",
-        "bfloat16 is faster on the CPUs that have it, and the others use float32. auto takes it "
-        "for the default head.",
-        ("auto", "float32", "bfloat16"),
+        "auto takes int8 for the default head on a CPU, where it is about twice as fast. bfloat16 "
+        "is faster than float32 on the CPUs that have it, and the others use float32.",
+        ("auto", "float32", "bfloat16", "int8"),
+    )
+    classes: Any = _option(None, naming.HELP)  # noqa: RUF009
+    phrase: str = _option(
+        wording.DEFAULT_PHRASE,
+        "What the images show, with {} for the class, as in 'a satellite photo of {}'. It takes "
+        "--model=accurate.",
     )
     unknown: bool = _option(False, "Answer 'unknown' for images far from all classes.")
     max_distance: float | None = _option(
@@ -82,6 +91,22 @@ class Options:
             check_number("max_distance", self.max_distance, 0, 2)
         check_choice("tune", self.tune, (False, True, *TUNERS))
         check_number("tune_minutes", self.tune_minutes, 1e-6)
+        wording.check_phrase(self.phrase)
+        object.__setattr__(self, "classes", naming.listed(self.classes) or None)
+        if self.needs_names and self.model == DEFAULT_MODEL:
+            object.__setattr__(self, "model", MODEL_WITH_NAMES)
+
+    @property
+    def needs_names(self) -> bool:
+        """Whether a setting has been given that only a model with a text tower can use."""
+        return bool(self.classes) or self.phrase != wording.DEFAULT_PHRASE
+
+    def all_classes(self, taught: Iterable[Any]) -> list[Any]:
+        """The classes that have examples and those that are only listed, in their order."""
+        return list(naming.described(self.classes or (), taught))
+
+    def sentences(self, classes: Sequence[Any]) -> list[str]:
+        return naming.sentences(classes, self.classes or (), self.phrase)
 
     @property
     def rejects(self) -> bool:
@@ -121,7 +146,7 @@ def define_flags(values: flags.FlagValues, names: Iterable[str]) -> None:
             flags.DEFINE_enum(name, str(default), choices, text, flag_values=values)
         elif isinstance(default, bool):
             flags.DEFINE_bool(name, default, text, flag_values=values)
-        elif isinstance(default, str):
+        elif isinstance(default, str) or name == "classes":
             flags.DEFINE_string(name, default, text, flag_values=values)
         else:
             flags.DEFINE_float(name, default, text, flag_values=values)

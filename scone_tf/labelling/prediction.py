@@ -22,7 +22,13 @@ def is_unknown(distance: Any, limit: float) -> Any:
     return distance > limit
 
 
-def check_can_reject(options: Options, classes: Iterable[Any]) -> None:
+def check_can_reject(options: Options, classes: Iterable[Any], untaught: Sequence[Any]) -> None:
+    """`untaught` are those of the classes that have no examples."""
+    if options.rejects and untaught:
+        raise InputError(
+            f"{UNKNOWN!r} goes by the distance to the examples, but {untaught[0]!r} has none. Give "
+            "each class an example, or leave --unknown out and list a class for the other images."
+        )
     if options.rejects and UNKNOWN in classes:
         raise InputError(f"{UNKNOWN!r} is the answer for no class, and also a class. Rename it.")
 
@@ -130,7 +136,7 @@ class Predictor:
     def predict_batches(self, items: Iterable[Item], top_k: int = 1) -> Iterator[list[Result]]:
         """As `predict`, but all results that are ready come together."""
         classes, limit = self.report.classes, self.options.limit(self.report.max_distance)
-        check_can_reject(self.options, classes)
+        check_can_reject(self.options, classes, self.report.untaught)
         batches = self.encode(items)
         if self.is_transductive:
             batches = iter([list(itertools.chain.from_iterable(batches))])

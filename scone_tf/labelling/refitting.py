@@ -1,7 +1,8 @@
 """Fits a head again and again to examples that change little, as while a person labels."""
 
 import copy
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Sequence
 from typing import cast
 
 import numpy as np
@@ -11,12 +12,11 @@ from scipy import linalg
 from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import InputError
 from scone_tf.encoding.encoder import Encoder
-from scone_tf.heads.base import Head, unit_length
-from scone_tf.heads.centroid import class_means
+from scone_tf.heads.base import Head
 from scone_tf.heads.view_ridge import ViewRidgeHead
-from scone_tf.labelling import fitting
+from scone_tf.labelling import fitting, naming
 from scone_tf.labelling.options import Options
-from scone_tf.labelling.scorer import Scorer
+from scone_tf.labelling.scorer import Scorer, unit_means
 from scone_tf.labelling.validation import Judge
 from scone_tf.learners.episodic import AdaptsTo
 
@@ -112,11 +112,30 @@ class Refitter:
         self.options, self.encoder, self.head = options, encoder, head
         self._read, self._size = read, encoder.feature_size
         self._scatter: RunningScatter | None = None
-        signature = [tf.TensorSpec([None, self._size]), tf.TensorSpec([None], tf.int32)]
-        self._traced = tf.function(head.adapt, signature, autograph=False)
+        rows, labels = tf.TensorSpec([None, self._size]), tf.TensorSpec([None], tf.int32)
+        adapt = head.adapt_to_names if head.reads_names else head.adapt
+        signature = [rows, labels, rows] if head.reads_names else [rows, labels]
+        self._traced = tf.function(adapt, signature, autograph=False)
+
+    @property
+    def takes_untaught(self) -> bool:
+        """Whether a class that has only its name is guessed. 'unknown' would reject its images."""
+        return self.head.reads_names and not self.options.rejects
+
+    def options_for(self, names: Sequence[str]) -> Options:
+        """The settings under which `fitting.fit` has just the classes of these names."""
+        if not self.head.reads_names:
+            return self.options
+        described = naming.described(self.options.classes or (), names)
+        return dataclasses.replace(self.options, classes={x: described[x] for x in names})
 
     def fit(
-        self, rows: np.ndarray, keys: np.ndarray, classes: np.ndarray, vectors: np.ndarray
+        self,
+        rows: np.ndarray,
+        keys: np.ndarray,
+        classes: np.ndarray,
+        vectors: np.ndarray,
+        names: Sequence[str] = (),
     ) -> Scorer:
         """A scorer for the examples in these `rows`, int [count].
 
@@ -125,14 +144,16 @@ class Refitter:
             classes: int [way], those keys in the order of the logits. They are small numbers, which
                 stay when other classes come or go.
             vectors: float32 [count, size], the examples' comparable vectors.
+            names: Of the classes, for a head that reads them.
         """
         fitting.check_way(self.encoder, self.head, len(classes))
         positions = np.zeros(classes.max() + 1, np.int32)
         positions[classes] = np.arange(len(classes))
         labels = tf.constant(positions[keys])
-        means = unit_length(class_means(tf.constant(vectors), labels))
+        means = unit_means(tf.constant(vectors), labels, len(classes))
         if not self._keeps_scatter(len(rows)):
-            state = self._traced(self._read(rows), labels)
+            named = fitting.names_of(self.options, self.encoder, self.head, names)
+            state = self._traced(self._read(rows), labels, *(() if named is None else [named]))
             return Scorer(self.head, state, means, classes.tolist())
         # Put back only when it is whole, since an update that fails leaves it half done.
         scatter, self._scatter = self._scatter or RunningScatter(self._read, self._size), None

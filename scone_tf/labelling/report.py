@@ -84,7 +84,9 @@ class Report:
         """Sums up the results of cross-validation. `more` has the fields that they do not tell."""
         from sklearn import metrics
 
-        shots = list(zip(classes, np.bincount(labels).tolist(), strict=True))
+        shots = list(
+            zip(classes, np.bincount(labels, minlength=len(classes)).tolist(), strict=True)
+        )
         if not held.independent:
             return cls(shots=shots, max_distance=limit, **more)
         is_right, weights = held.is_right, held.weights
@@ -122,11 +124,26 @@ class Report:
     def classes(self) -> list[Any]:
         return [name for name, _ in self.shots]
 
+    @property
+    def untaught(self) -> list[Any]:
+        """The classes that have only their names."""
+        return [name for name, count in self.shots if not count]
+
+    @property
+    def is_poor(self) -> bool:
+        return self.accuracy is not None and self.accuracy < _POOR_ACCURACY
+
     def can_label(self, image: Encoded) -> bool:
         """Whether the classifier has anything to go by in this image."""
         return image.error is None and (self.blank > 0 or not image.is_blank)
 
     def __str__(self) -> str:
+        if len(self.untaught) == len(self.shots):
+            return (
+                f"{len(self.shots):,} classes, known by their names alone. Nothing has been "
+                "checked: names work for some images and fail for others, whatever the scores "
+                "say. `scone audit` measures the labels, and one example of each class helps much."
+            )
         return "\n".join([*self._on_examples(), *self._on_accuracy(), *self._advice()])
 
     def _on_examples(self) -> list[str]:
@@ -134,6 +151,8 @@ class Report:
         fewest, most = min(counts), max(counts)
         span = str(most) if fewest == most else f"{fewest} to {most}"
         lines = [f"{len(counts):,} classes, {sum(counts):,} examples ({span} per class)."]
+        if untaught := list(map(repr, self.untaught)):
+            lines.append(f"Known by name alone, and not checked: {console.some(untaught)}.")
         if self.accepted:
             lines.append(f"{self.accepted:,} of them are accepted guesses, which are never tested.")
         copies = collections.defaultdict(list)
@@ -172,7 +191,7 @@ class Report:
         if np.median([count for _, count in self.shots]) < _LEAST_UNBIASED_SHOT:
             lines.append("With so few examples, leaving one out costs several points.")
         accuracies = dict(self.class_accuracies)
-        if untested := [repr(name) for name in self.classes if name not in accuracies]:
+        if untested := [repr(x) for x, count in self.shots if count and x not in accuracies]:
             lines.append(f"Not tested: {console.some(untested)}.")
         missed = [
             f"{name!r} ({accuracies[name]:.0f}% right of {count:,})"
@@ -187,9 +206,8 @@ class Report:
 
     def _advice(self) -> list[str]:
         lines = []
-        is_poor = self.accuracy is not None and self.accuracy < _POOR_ACCURACY
         weakest = sorted(self.class_accuracies, key=lambda pair: pair[1])[:3]
-        enough = _POOR_ACCURACY if is_poor else _MOSTLY_MISSED
+        enough = _POOR_ACCURACY if self.is_poor else _MOSTLY_MISSED
         if names := ", ".join(repr(name) for name, right in weakest if right < enough):
             lines.append(
                 f"To do better, add examples of {names}: `scone suggest` finds useful ones. Also "
@@ -248,6 +266,8 @@ def unknown_limit(held: OutOfFold, distances: np.ndarray, labels: np.ndarray) ->
     Args:
         distances: [count, way], from examples with these `labels` to every mean.
     """
+    if not len(labels):
+        return 2.0  # No distance is greater.
     strangers = float(np.median(_to_other_classes(distances, labels)))
     if not len(held.labels):
         return _ONE_SHOT_LIMIT_RATIO * strangers

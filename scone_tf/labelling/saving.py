@@ -18,7 +18,7 @@ from scone_tf.images.notes import Note
 from scone_tf.items.item import ACCEPTED, PERSON
 from scone_tf.labelling import description, groups, report
 from scone_tf.labelling.description import FORMAT
-from scone_tf.labelling.examples import features_of, numbered, pixels_of
+from scone_tf.labelling.examples import numbered, pixels_of
 from scone_tf.labelling.fitting import Fitted
 from scone_tf.labelling.options import Options
 from scone_tf.labelling.report import Report
@@ -38,13 +38,18 @@ def write(path: Path, fitted: Fitted, is_for_sharing: bool = True) -> None:
     scorer, learner = fitted.scorer, fitted.encoder.learner
     arrays = model_store.arrays(learner) | _encoder_arrays(fitted.encoder.state)
     arrays |= {f"state:{i}": np.asarray(x) for i, x in enumerate(tf.nest.flatten(scorer.state))}
-    arrays |= {"features": features_of(fitted.examples), "means": np.asarray(scorer.means)}
+    arrays |= {"features": fitted.features, "means": np.asarray(scorer.means)}
     arrays["pixels"] = np.array(pixels_of(fitted.examples), np.uint8)
     has_own_head = scorer.head is not learner.head
     if has_own_head:
         arrays |= {f"head:{k}": w.numpy() for k, w in module.named_weights(scorer.head).items()}
+    texts = fitted.options.sentences(fitted.report.classes) if scorer.head.reads_names else []
+    if texts:
+        arrays["names"] = fitted.encoder.embed_texts(texts)
     file = path if is_for_sharing else None
     content = {
+        "texts": texts,
+        "precision": fitted.encoder.precision,
         "settings": fitted.options.to_json(),
         "model": learner.get_config(),
         "reading": dataclasses.asdict(fitted.encoder.reading),
@@ -78,8 +83,13 @@ def read(path: Path, precision: str | None = None, is_for_sharing: bool = True) 
             learner,
             _read_encoder(learner, arrays),
             Reading.upgrade(content["reading"]),
-            presets.precision_for(learner, precision or options.precision),
+            # The queries are rounded only if the examples were, so that the scores stay.
+            presets.precision_for(
+                learner, precision or options.precision, content["precision"] == "int8"
+            ),
         )
+        if content["texts"]:
+            encoder.texts.remember(dict(zip(content["texts"], arrays["names"], strict=True)))
         items, features = description.items_from_json(content["examples"], file), arrays["features"]
         pixels = list(arrays["pixels"]) or [None] * len(items)
         notes = [tuple(Note(*note) for note in each) for each in content["notes"]]
@@ -125,6 +135,7 @@ def upgrade(arrays: Arrays, content: dict[str, Any], learner: EpisodicLearner, h
             for label, by_person, path, digest in zip(*columns, strict=True)
         ]
         content |= {"notes": [[]] * len(content["names"]), "of_no_class": []}
+        content |= {"texts": [], "precision": None}
         summary = content["report"]
         summary["has_temperature"] = summary.pop("calibrated")
         summary["copy_distance"] = groups.copy_distance(
@@ -216,18 +227,20 @@ def _read_state(layout: Any, head: Head, features: np.ndarray, arrays: Arrays) -
 
 def _check_consistency(fitted: Fitted) -> None:
     """Parts that disagree would fail at the first query, or give it another class's name."""
-    learner, features = fitted.encoder.learner, features_of(fitted.examples)
-    classes, labels = numbered(fitted.examples)
-    side = learner.preprocessing.image_size
+    learner, features = fitted.encoder.learner, fitted.features
+    taught = [item.label for item in fitted.items]
+    classes, labels = numbered(fitted.examples, fitted.options.all_classes(taught))
+    counts = np.bincount(labels, minlength=len(classes))
+    side, one = learner.preprocessing.image_size, (1, learner.feature_size)
     kept = len(labels) if learner.adapts_to > AdaptsTo.NOTHING else 0
     check_number("factor", fitted.scorer.factor, 1e-12)
     check_number("max_distance", fitted.report.max_distance, 0, 2)
     check_number("copy_distance", fitted.report.copy_distance, 0, 2)
     check_number("blank", fitted.report.blank)
     str(fitted.report)  # Uses each of its other fields.
-    logits, distances = fitted.scorer.logits_and_distances(features[:1])
+    logits, distances = fitted.scorer.logits_and_distances(np.ones_like(features, shape=one))
     agree = (
-        list(fitted.report.shots) == list(zip(classes, np.bincount(labels), strict=True))
+        list(fitted.report.shots) == list(zip(classes, counts, strict=True))
         and features.shape == (len(labels), learner.feature_size)
         and [each.shape for each in pixels_of(fitted.examples)] == [(side, side, 3)] * kept
         and logits.shape == distances.shape == (1, len(classes))

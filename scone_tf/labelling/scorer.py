@@ -11,7 +11,6 @@ import tensorflow as tf
 from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import InputError
 from scone_tf.heads.base import Head, unit_length
-from scone_tf.heads.centroid import class_means
 from scone_tf.labelling.prediction import Scores, is_unknown
 
 _CHECKED_EXAMPLES = 8
@@ -30,6 +29,11 @@ def comparable(head: Head, features: np.ndarray) -> np.ndarray:
     return np.concatenate([head.comparable(part) for part in _parts(features)])
 
 
+def unit_means(vectors: Tensor, labels: Tensor, way: Tensor) -> Tensor:
+    """[way, size], for comparable vectors [count, size] and their labels [count]."""
+    return unit_length(tf.math.unsorted_segment_sum(vectors, labels, way))
+
+
 class Ranked(NamedTuple):
     """Each image's best class, its probability, its lead, and the image's distance; all [count]."""
 
@@ -45,7 +49,8 @@ class Scorer:
 
     Attributes:
         state: What the head's `adapt` gave.
-        means: float32 [way, size], each class's unit mean of comparable vectors.
+        means: float32 [way, size], each class's unit mean of comparable vectors. It is zero for a
+            class without examples.
         classes: Their names, in the order of the logits.
         factor: On the logits: one over the temperature.
         limit: The distance to the nearest mean beyond which an image is of no class.
@@ -66,11 +71,22 @@ class Scorer:
         labels: Tensor,
         classes: Sequence[Any] = (),
         state: Any = None,
+        names: Tensor | None = None,
     ) -> Self:
-        """Adapts the head to features [count, size] and labels [count], unless `state` is known."""
+        """Adapts the head to features [count, size] and labels [count], unless `state` is known.
+
+        Args:
+            names: As for `Head.adapt_to_names`, if the head reads them.
+        """
         features, labels = tf.convert_to_tensor(features), tf.convert_to_tensor(labels)
-        means = unit_length(class_means(head.comparable(features), labels))
-        return cls(head, head.adapt(features, labels) if state is None else state, means, classes)
+        way = tf.reduce_max(labels) + 1 if names is None else tf.shape(names)[0]
+        means = unit_means(head.comparable(features), labels, way)
+        state = head.fitted(features, labels, names) if state is None else state
+        return cls(head, state, means, classes)
+
+    def needs_rest(self, features: np.ndarray) -> np.ndarray:
+        """For `Encoder.with_shortcut`."""
+        return np.asarray(self.head.needs_rest(self.state, tf.constant(features)))
 
     def logits_and_distances(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """The logits before the factor, and the cosine distances to the means; [count, way]."""
@@ -113,7 +129,7 @@ class Scorer:
 
     def check_transductive(self, features: np.ndarray) -> None:
         """Refuses a head that claims to treat each query alone, but does not."""
-        if self.head.transductive:
+        if self.head.transductive or not len(features):
             return
         some = tf.constant(features[:: max(len(features) // _CHECKED_EXAMPLES, 1)])
         together = np.asarray(self.head.classify(self.state, some))

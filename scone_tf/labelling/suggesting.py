@@ -11,7 +11,6 @@ from scone_tf.encoding.encoder import Encoder
 from scone_tf.heads.base import Head
 from scone_tf.items.item import Item
 from scone_tf.labelling import embedding, groups, selection
-from scone_tf.labelling.examples import features_of
 from scone_tf.labelling.fitting import Fitted
 from scone_tf.labelling.pile import place_of
 from scone_tf.labelling.scorer import comparable
@@ -80,7 +79,7 @@ def _to_label(
     margins = None
     if fitted:
         labelled += range(len(items), len(items) + len(fitted.examples))
-        vectors = np.concatenate([vectors, comparable(head, features_of(fitted.examples))])
+        vectors = np.concatenate([vectors, comparable(head, fitted.features)])
         best, _, margins, _ = fitted.scorer.rank(features)
         guesses = [fitted.report.classes[label] for label in best]
     positions = np.array(candidates, int), np.array(labelled, int)
@@ -100,7 +99,7 @@ def _on_examples(fitted: Fitted, known: dict[Any, Item]) -> dict[Any, dict[str, 
     for position, other in selection.suspects(fitted.held) if fitted.held else ():
         cells = {"reason": "mislabelled", "predicted": fitted.report.classes[other]}
         found[place_of(items[position])] = cells
-    vectors = comparable(fitted.scorer.head, features_of(fitted.examples))
+    vectors = comparable(fitted.scorer.head, fitted.features)
     for copy, first in groups.near_copies(vectors, fitted.report.copy_distance):
         cells = found.setdefault(place_of(items[copy]), {"reason": "duplicate"})
         cells.setdefault("same_as", items[first].path)

@@ -86,6 +86,7 @@ def out_of_fold(
     groups: np.ndarray | None = None,
     is_testable: np.ndarray | None = None,
     before_fold: Callable[[], None] | None = None,
+    way: int | None = None,
 ) -> OutOfFold:
     """Leaves the examples out in turn. All arrays are [count].
 
@@ -94,18 +95,21 @@ def out_of_fold(
         groups: Integers from 0 on. By default each example is a group.
         is_testable: Whether a label is a person's. By default all are.
         before_fold: Called before each fit. It may raise, to end the work.
+        way: How many classes there are, if the last ones have no examples.
     """
+    way = way or labels.max() + 1
     groups = np.arange(len(labels)) if groups is None else groups
     is_testable = np.ones(len(labels), bool) if is_testable is None else is_testable
-    folds, way = folds_of(labels, groups, is_testable, most_folds), labels.max() + 1
+    folds = folds_of(labels, groups, is_testable, most_folds) if len(labels) else labels
+    count = folds.max(initial=-1) + 1
     found = [(np.zeros(0, int), *np.zeros((2, 0, way), np.float32))]
-    with console.progress("Leaving examples out", folds.max() + 1, "fit", leave=False) as bar:
-        for fold in range(folds.max() + 1):
+    with console.progress("Leaving examples out", count, "fit", leave=False) as bar:
+        for fold in range(count):
             if before_fold:
                 before_fold()
             # A class that lies wholly in this fold stays, since the head needs every class.
             is_out = (folds == fold) & np.isin(labels, labels[folds != fold])
-            tested = affordable(np.flatnonzero(is_out & is_testable), way * (folds.max() + 1))
+            tested = affordable(np.flatnonzero(is_out & is_testable), way * count)
             if len(tested):
                 found.append((tested, *judge(np.flatnonzero(~is_out), tested)))
             bar.update()

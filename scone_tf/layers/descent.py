@@ -23,6 +23,11 @@ class Progress(NamedTuple):
     second: Values
 
 
+def momentum(gradient: Tensor, first: Tensor, second: Tensor, number: Tensor) -> tuple[Tensor, ...]:
+    first = 0.9 * first + gradient
+    return first, first, second
+
+
 def adam(gradient: Tensor, first: Tensor, second: Tensor, number: Tensor) -> tuple[Tensor, ...]:
     first, second = 0.9 * first + 0.1 * gradient, 0.999 * second + 0.001 * tf.square(gradient)
     return first / (1 - 0.9**number) / _root_mean_square(second, number), first, second
@@ -51,7 +56,7 @@ def step(
     progress: Progress,
     loss: Callable[[Values], Tensor],
     rule: Callable[..., tuple[Tensor, ...]],
-    rates: Mapping[str, float],
+    rates: Mapping[str, Tensor],
 ) -> Progress:
     """Takes one step down `loss`, with a rate for each group of values.
 

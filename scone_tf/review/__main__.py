@@ -42,7 +42,7 @@ STORE = "labels.sqlite"
 
 def define_flags(values: flags.FlagValues) -> None:
     own: dict[str, Any] = {"flag_values": values}
-    command.define_flags(values, *options.OF_UNKNOWN, saved=False)
+    command.define_flags(values, *options.OF_NAMES, *options.OF_UNKNOWN, saved=False)
     flags.DEFINE_string(
         "project", None, f"The folder for your labels. The default is PHOTOS/{PROJECT}.", **own
     )

@@ -68,9 +68,11 @@ class Labels:
         learnt: The same, without an audit's answers while those are held back.
         is_accepted: bool [count], for a guess that was accepted unseen.
         is_ready: Whether all images are read.
+        by_name: Whether the model also guesses the classes that have no examples.
     """
 
-    def __init__(self, decided: Decided, pile: Pile, is_ready: bool) -> None:
+    def __init__(self, decided: Decided, pile: Pile, is_ready: bool, by_name: bool) -> None:
+        self.by_name = by_name
         self.decided, self.is_ready, self.count = decided, is_ready, pile.count
         self.places = pile.places[: self.count].copy()
         self.in_pile, self.is_blank = self.places == Place.PILE, pile.is_blank[: self.count]
@@ -102,17 +104,22 @@ class Labels:
 
     @functools.cached_property
     def taught(self) -> np.ndarray:
-        """The classes that have examples, in the order of their names, as a head has them."""
-        numbers = np.unique(self.learnt[self.examples]).tolist()
-        return np.array(sorted(numbers, key=self.decided.classes.__getitem__), np.int32)
+        """The classes that the model knows, in the order of their names, as a head has them."""
+        classes = self.decided.classes
+        numbers = classes if self.by_name else np.unique(self.learnt[self.examples]).tolist()
+        return np.array(sorted(numbers, key=classes.__getitem__), np.int32)
+
+    @functools.cached_property
+    def names(self) -> tuple[str, ...]:
+        """Of those classes."""
+        return tuple(self.decided.classes[number] for number in self.taught)
 
     @functools.cached_property
     def key(self) -> tuple:
         """Equal as long as the model has the same to learn from."""
         rows = np.flatnonzero(self.learnt != UNLABELLED)
-        names = tuple(self.decided.classes[number] for number in self.taught)
-        arrays = rows, self.learnt[rows], self.is_accepted[rows]
-        return self.is_ready, names, *(array.tobytes() for array in arrays)
+        arrays = self.taught, rows, self.learnt[rows], self.is_accepted[rows]
+        return self.is_ready, self.names, *(array.tobytes() for array in arrays)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -221,6 +228,8 @@ class Findings:
         distances, rows = self.ranked.distances, self.labels.unchecked
         limit = self.limit if self.limit < np.inf else self.assessment.fitted.report.max_distance
         is_strange = is_unknown(distances, limit)
+        # A class that has only its name has no examples to be near to.
+        is_strange &= np.isin(self.ranked.best, self.labels.learnt[self.labels.examples])
         is_strange[self.assessment.like_none] = True
         rows = rows[is_strange[rows] & self.labels.can_guess[rows]]
         ranks = [x[rows].argsort().argsort() for x in (-distances, self.ranked.scores)]

@@ -50,7 +50,8 @@ def guess(
     ranked.best[~np.isin(ranked.best, taught)] = UNLABELLED
     if not (scorer and earlier and found.is_followed):
         examples = labels.examples
-        scorer = refitter.fit(examples, labels.learnt[examples], taught, pile.vectors[examples])
+        keys, vectors = labels.learnt[examples], pile.vectors[examples]
+        scorer = refitter.fit(examples, keys, taught, vectors, labels.names)
     elif earlier.is_whole and scorer.factor == found.factor:
         rest = rest[earlier.labels.count :]
     scorer = dataclasses.replace(scorer, factor=found.factor)
@@ -100,7 +101,7 @@ def assess(
         for row, features in zip(rows, pile.features.read(rows), strict=True)
     ]
     fitted = fitting.fit(
-        refitter.options,
+        refitter.options_for(labels.names),
         refitter.encoder,
         refitter.head,
         examples,

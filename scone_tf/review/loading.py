@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import os
 import random
+import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -37,13 +38,24 @@ def open_session(store: Store, inputs: Inputs, options: Options, cache: Cache | 
             "The splits for validation and testing are no examples (%s).", f"{len(held_out):,}"
         )
     encoder = learning.prepared(options, encoder, rows, inputs.pile.items)
+    encoder.texts.keeps_tower = True  # Each new class and each search needs it.
     session = Session(store, inputs, options, encoder, head)
     with contextlib.ExitStack() as stack:
         stack.callback(session.close)
         if inputs.support:
             _merge(session, inputs.support, encoder.identify(rows))
+        _add_listed(session, options)
         stack.pop_all()
     return session
+
+
+def _add_listed(session: Session, options: Options) -> None:
+    """A class of --classes that has been renamed or deleted here does not come back."""
+    with session.changing():
+        known = session.store.names()
+        for name in options.all_classes(known):
+            if name not in known:
+                session.store.add_class(uuid.uuid4().hex, name)
 
 
 def _merge(session: Session, support: Path, rows: Sequence[Item]) -> None:

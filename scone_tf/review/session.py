@@ -120,7 +120,9 @@ class Session:
 
     def findings(self) -> Findings:
         with self._changed:
-            self._labels = self._labels or Labels(self._decided, self.pile, self._is_ready)
+            self._labels = self._labels or Labels(
+                self._decided, self.pile, self._is_ready, self.refitter.takes_untaught
+            )
             self._findings = self._findings or Findings(
                 self._version, self._labels, self._guesses, self._assessment
             )

@@ -31,6 +31,7 @@ def state(session: Session, views: Views, auditor: Auditor, found: Findings) -> 
         "files": session.files,
         "error": session.error,
         "has_guesses": found.scorer is not None,
+        "reads_words": session.refitter.head.reads_names,
         "has_series": bool(views.series(found)),
         "is_followed": found.is_followed,
         "is_rescored": found.is_rescored,

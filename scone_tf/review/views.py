@@ -15,6 +15,7 @@ from scone_tf.labelling import groups, selection
 from scone_tf.labelling.prediction import is_unknown
 from scone_tf.review.auditing import Auditor
 from scone_tf.review.findings import UNLABELLED, Findings
+from scone_tf.review.learning import ROWS_AT_ONCE
 from scone_tf.review.pile import Place
 from scone_tf.review.session import Session
 from scone_tf.review.store import AUDIT, NONE, Label
@@ -25,12 +26,13 @@ SUGGESTED = 24
 NAMES = (
     "groups", "series", "group", "next", "audit", "unchecked", "class", "examples", "strangers",
     "suspects", "none", "elsewhere", "imported", "conflicts", "lost", "problems", "similar",
+    "search",
 )  # fmt: skip
 
 _COUNTED = ("strangers", "suspects", "none", "elsewhere", "imported", "conflicts", "lost")
 # Those that a labelled image leaves, and those that need not wait for the model.
 _SHRINKING = ("series", "next", "audit", "unchecked", "class", "strangers", "suspects", "conflicts")
-_WITHOUT_GUESSES = ("groups", "series", "audit", "problems")
+_WITHOUT_GUESSES = ("groups", "series", "audit", "problems", "search")
 _SHOWN_PER_GROUP = 8
 _SERIES_PER_PAGE = 12
 _NEAREST = 3
@@ -48,6 +50,7 @@ class Views:
         self._clusters: tuple[int, list[np.ndarray]] = 0, []
         self._suggested: list[int] = []
         self._suggested_for = 0, False
+        self._found: tuple[str, np.ndarray] = "", np.zeros(0, np.float32)
         self._series: dict[int, np.ndarray] | None = None
 
     def counts(self, found: Findings) -> dict[str, int]:
@@ -65,7 +68,7 @@ class Views:
         """A page of a view, and the findings that it shows.
 
         Args:
-            subject: A class's or a group's number, or an image's id, for the views that have one.
+            subject: A class's or a group's number, an image's id, or the words of a search.
             anew: Whether the person wants other suggestions than those that are left.
         """
         if view not in NAMES:
@@ -143,6 +146,7 @@ class Views:
             "conflicts": lambda: self.rows_of(labels.decided.conflicts, found),
             "lost": changed,
             "similar": lambda: self._similar(urllib.parse.unquote(subject), labels.count),
+            "search": lambda: self._search(urllib.parse.unquote(subject), found),
         }
         return listings[view]()
 
@@ -177,6 +181,19 @@ class Views:
         cosines = self._pile.vectors[:count] @ self._pile.vectors[row]
         cosines[row] = np.inf
         return np.argsort(-cosines, kind="stable")[:_MAX_SIMILAR]
+
+    def _search(self, words: str, found: Findings) -> np.ndarray:
+        """The last search's cosines are kept, since the page asks again after every label."""
+        refitter, labels = self._session.refitter, found.labels
+        (vector,) = refitter.encoder.embed_texts(refitter.options.sentences([words]))
+        last_words, cosines = self._found
+        parts = [cosines if words == last_words else cosines[:0]]
+        for start in range(len(parts[0]), labels.count, ROWS_AT_ONCE):
+            rows = np.arange(start, min(start + ROWS_AT_ONCE, labels.count))
+            parts.append(self._pile.features.read(rows) @ vector)
+        self._found = words, (cosines := np.concatenate(parts))
+        rows = np.flatnonzero(labels.in_pile & ~labels.is_blank)
+        return rows[np.argsort(-cosines[rows], kind="stable")][:_MAX_SIMILAR]
 
     def _has_grown(self, size: int, found: Findings) -> bool:
         return found.labels.count > size * (1 if found.labels.is_ready else _REGROUP_GROWTH)

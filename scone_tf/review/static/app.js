@@ -10,7 +10,7 @@ import { Grid, idsOf } from "./grid.js";
 import * as places from "./places.js";
 import { go, visit } from "./places.js";
 import * as queue from "./queue.js";
-import { classes, className, images, labelNamed, learnImages, learnState, NONE, own, pending, state } from "./state.js";
+import { classes, className, images, labelNamed, learnImages, learnState, NONE, own, pending, state, tidy } from "./state.js";
 
 const POLL_MILLISECONDS = 700;
 const REST_MILLISECONDS = 800; // After so long without a key or a click, a burst is over.
@@ -335,7 +335,15 @@ function goFromImage(view, subjectOf) {
   if (id && !more.length && subjectOf(id) && visit.view !== "audit") go({ view, subject: encodeURIComponent(subjectOf(id)), focus: id });
 }
 
+function search(words) {
+  if (tidy(words)) go({ view: "search", subject: encodeURIComponent(tidy(words).toWellFormed()), focus: "first" });
+}
+
 const ACTIONS = {
+  search() {
+    find("#search input").focus();
+    find("#search input").select();
+  },
   confirm,
   none: () => label(targetsInView(), NONE),
   unlabel: () => label(targetsInView(), null),
@@ -350,7 +358,11 @@ const ACTIONS = {
   similar: () => goFromImage("similar", (id) => id),
   group: () => goFromImage("group", (id) => images.get(id).group),
   addClass() {
-    ask({ title: "Add a class", value: "", button: "Add" }, (name) => changeClass({ type: "add_class", name }, `Added ${name}`));
+    ask({ title: "Add a class", value: "", button: "Add" }, async (name) => {
+      const outcome = await changeClass({ type: "add_class", name }, `Added ${name}`);
+      if (!outcome.error && state.reads_words) search(name);
+      return outcome;
+    });
   },
   renameClass() {
     const id = classOf(visit);
@@ -386,7 +398,7 @@ const ACTIONS = {
   escape() {
     if (visit.isLarge) enlarge(false);
     else if (grid.selection.length) grid.select([]);
-    else if (["similar", "group"].includes(visit.view) && visit.hasBack) history.back();
+    else if (["similar", "group", "search"].includes(visit.view) && visit.hasBack) history.back();
   },
   focusGrid: () => grid.move(0, 0, false),
   nameGroup: () => grid.formOf(grid.focus ?? grid.ids[0])?.querySelector("input").focus(),
@@ -410,7 +422,7 @@ const ACTIONS = {
 const IMAGE_KEYS = { c: "confirm", l: "label", n: "none", u: "unlabel", t: "take", s: "similar", f: "group", z: "undo", r: "update", escape: "escape" };
 const PAGE_KEYS = {
   ...IMAGE_KEYS,
-  a: "selectAll", g: "nameGroup", b: "audit", e: "export", "?": "help",
+  a: "selectAll", g: "nameGroup", b: "audit", e: "export", "?": "help", "/": "search",
   "[": "previousPage", "]": "nextPage", k: "previousView", j: "nextView",
 };
 const MOVES = { arrowleft: [-1, 0], arrowright: [1, 0], arrowup: [0, -1], arrowdown: [0, 1] };
@@ -418,8 +430,9 @@ const MOVES = { arrowleft: [-1, 0], arrowright: [1, 0], arrowup: [0, -1], arrowd
 function actionFor(event) {
   const key = event.key.toLowerCase();
   const isCommand = (event.ctrlKey || event.metaKey) && !event.altKey;
-  if (event.target.matches("#sections input") && key === "escape") return ACTIONS.focusGrid;
-  if (event.target.matches("#sections input") || find("dialog[open]:not(#viewer)")) return null;
+  const isField = event.target.matches("#sections input, #search input");
+  if (isField && key === "escape") return ACTIONS.focusGrid;
+  if (isField || find("dialog[open]:not(#viewer)")) return null;
   if (isCommand ? !["z", "a"].includes(key) : event.altKey && !["[", "]"].includes(key)) return null;
   if (key === "z" && event.shiftKey) return ACTIONS.redo;
   if (key in MOVES && visit.isLarge) {
@@ -468,6 +481,12 @@ for (const type of ["pointermove", "wheel", "focusin"]) {
 }
 content.addEventListener("scroll", () => {
   if (grid.ids.length) visit.scroll = content.scrollTop;
+});
+find("#search").addEventListener("submit", (event) => {
+  event.preventDefault();
+  const input = find("#search input");
+  input.blur(); // So that the next keys label what is found.
+  if (visit) search(input.value);
 });
 viewer.addEventListener("cancel", () => enlarge(false));
 

@@ -42,6 +42,7 @@ const VIEWS = {
   ],
   problems: ["Unreadable files", "These files are left out. All others work as usual.", ["Every file was readable", ""]],
   similar: ["Similar images", "The first image, then the others from most to least alike. Esc goes back.", ["That image is not here", "Choose another view."]],
+  search: ["", "The images that suit these words best come first, even if none suits them. Esc goes back.", ["No image is read yet", ""]],
   class: ["", "The model’s guesses, least certain first, each with your nearest examples.", ["No guesses to check", "The model gives no further image to this class."]],
   examples: ["", "The images that you gave this label. The model learns from them.", ["No examples yet", "Select images in any view, and label them as this class."]],
 };
@@ -60,6 +61,8 @@ export function showFrame(visit, trouble) {
     markCurrent(link, view === visit.view);
     link.hidden = "ifAny" in link.dataset && !count && view !== visit.view;
   }
+  find("#search input").disabled = !state.reads_words;
+  find("#search input").placeholder = state.reads_words ? "Search by words" : "Search: --model=accurate";
   find("#step").href = `#${state.step.view}`;
   setText(find("#step span"), state.step.text);
   showClasses(visit);
@@ -139,7 +142,8 @@ function showHeading(visit) {
   const [title, explanation] = VIEWS[view];
   const shown = state.classes.find((each) => each.id === classOf(visit));
   const news = { imported: state.import?.text, suspects: state.leave_out && `${explanation} ${state.leave_out}` };
-  setText(find("#title"), title || (shown?.name ?? "A class that is gone"));
+  const words = view === "search" && `“${new URLSearchParams(`q=${visit.subject}`).get("q")}”`;
+  setText(find("#title"), title || words || (shown?.name ?? "A class that is gone"));
   setText(find("#explanation"), news[view] ?? explanation);
   find("#undo-import").hidden = view !== "imported" || !state.import;
   setText(find("#undo-import"), state.import?.is_undone ? "Import again" : "Undo this import");
@@ -207,7 +211,7 @@ function whyEmpty(visit) {
   const { counts } = state;
   if (classOf(visit) !== null && className(classOf(visit)) === undefined) return ["This class no longer exists", "Choose another in the side bar."];
   if (["strangers", "suspects", "class"].includes(view) && !state.has_guesses) {
-    return ["The model has no guesses yet", "Label images of two classes, and it starts to guess."];
+    return ["The model has no guesses yet", `${state.reads_words ? "Add" : "Label images of"} two classes, and it starts to guess.`];
   }
   if (["strangers", "suspects"].includes(view) && !state.is_assessed) return ["Checking your examples", "", true];
   if (!state.is_ready) return ["Reading the images", "They appear here in a moment.", true];

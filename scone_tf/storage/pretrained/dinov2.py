@@ -15,7 +15,6 @@ from scone_tf.storage.pretrained.imported import INTERPOLATIONS, PREPROCESSOR
 from scone_tf.system import files
 
 
-
 def describes(config: dict[str, Any]) -> bool:
     return config.get("model_type") in ("dinov2", "dinov2_with_registers")
 
