@@ -9,7 +9,9 @@ from scone_tf.core.origin import Origin
 from scone_tf.core.preprocessing import Preprocessing
 from scone_tf.data.spec import SPEC_FILE
 from scone_tf.encoding import presets
+from scone_tf.encoding.encoder import Encoder
 from scone_tf.evaluation.stored import StoredFeatures
+from scone_tf.heads import TipAdapterHead
 from scone_tf.layers import module
 from scone_tf.storage import model_store
 from tests.miniatures import assert_refused, call_evaluate, make_learner, with_origin
@@ -159,3 +161,37 @@ def test_a_preset_is_tested_as_predict_uses_it(glyph_records, tmp_path, monkeypa
     )
     assert row["episode_difficulties"] == pytest.approx(expected["episode_difficulties"], abs=1e-3)
     assert (row["training"]["method"], row["image_size"], row["unknown_data"]) == ("fast", 28, True)
+
+
+@pytest.mark.slow
+def test_names_reach_heads_and_outside_functions(glyph_records, tmp_path):
+    folder, seen = foreign.write_siglip(tmp_path), []
+    learner = scone_tf.load_model(folder)
+    encoder = Encoder(learner)
+
+    def tip_adapter(support, labels, query, class_names):
+        seen.append(class_names)
+        names = encoder.embed_texts([f"a {name.replace('_', ' ')}" for name in class_names])
+        state = TipAdapterHead().adapt_to_names(encoder.embed(support), labels, names)
+        return TipAdapterHead().classify(state, encoder.embed(query))
+
+    # The tiny tokenizer knows these words, so that each class has a vector of its own.
+    records = shutil.copytree(glyph_records / "glyphs", tmp_path / "records/glyphs").parent
+    spec = json.loads((records / "glyphs" / SPEC_FILE).read_text())
+    words = ["blue_sky", "red", "green", "sky", "photo", "red_sky"]
+    spec["class_names"] |= {str(18 + number): word for number, word in enumerate(words)}
+    (records / "glyphs" / SPEC_FILE).write_text(json.dumps(spec))
+    options = {"way": 3, "shots": 1, "episodes": 4, "precision": "float32"}
+    (ours,) = scone_tf.evaluate_model(
+        folder, records, head="TipAdapterHead", phrase="a {}", **options
+    )
+    (theirs,) = scone_tf.evaluate_model(
+        tip_adapter, records, preprocessing=learner.preprocessing, **options
+    )
+    assert (ours["learner"], ours["phrase"]) == ("Tip-Adapter", "a {}")
+    assert ours["episode_difficulties"] == pytest.approx(theirs["episode_difficulties"], abs=1e-3)
+    assert all(len(set(names) & set(words)) == 3 for names in seen)
+
+
+def test_a_head_that_reads_names_needs_a_text_tower(glyph_records, model):
+    assert_refused(call_evaluate(glyph_records, model, "--head=ZeroShotHead"), "no text tower")

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,8 +44,11 @@ def encoder() -> Encoder:
 def _embed(images: Sequence[Any], framing: str) -> list[np.ndarray]:
     if framing == "grid":
         return patch_grid.embed(encoder(), images)
-    framed = encoder().with_reading(Reading(invert=False, framing=framing))
-    return [np.asarray(each.features) for each in framed.encode(inputs.unlabelled(images))]
+    return _by(encoder().with_reading(Reading(invert=False, framing=framing)), images)
+
+
+def _by(encoder: Encoder, images: Sequence[Any]) -> list[np.ndarray]:
+    return [np.asarray(each.features) for each in encoder.encode(inputs.unlabelled(images))]
 
 
 def _is_square(image: Any) -> bool:
@@ -55,17 +58,25 @@ def _is_square(image: Any) -> bool:
         return file.width == file.height
 
 
-def _kept(path: Path, images: Sequence[Any], wanted: list[int], framing: str) -> dict:
+def _kept(path: Path, images: Sequence[Any], wanted: list[int], embed: Callable) -> dict:
     """The features by position, of the `wanted` images and of those that earlier runs wanted."""
     found = {}
     if path.exists():
         with np.load(path) as stored:
             found = dict(zip(stored["positions"].tolist(), stored["features"], strict=True))
     for some in batches([i for i in wanted if i not in found], _SAVED_EVERY):
-        found |= zip(some, _embed([images[i] for i in some], framing), strict=True)
+        found |= zip(some, embed([images[i] for i in some]), strict=True)
         with files.atomic_write(path) as file:
             np.savez(file, positions=list(found), features=list(found.values()))
     return found
+
+
+def of_encoder(
+    encoder: Encoder, source: sources.Source, taken: np.ndarray, path: Path
+) -> np.ndarray:
+    """Another model's features of the images at the positions `taken`, which `path` keeps."""
+    kept = _kept(path, source.images, taken.tolist(), functools.partial(_by, encoder))
+    return np.stack([kept[position] for position in taken])
 
 
 def load(
@@ -83,7 +94,12 @@ def load(
         by_framing["pad" if is_shared else framing].append(position)
     found = {}
     for way, wanted in by_framing.items():
-        kept = _kept(work / f"{name}.{way}.npz", source.images, wanted, way)
+        kept = _kept(
+            work / f"{name}.{way}.npz",
+            source.images,
+            wanted,
+            functools.partial(_embed, framing=way),
+        )
         found |= {position: kept[position] for position in wanted}
     rows = np.stack([found[position] for position in taken])
     features, class_tokens = np.split(rows, [-rows.shape[1] // (len(presets.VIEWS) + 1)], 1)

@@ -15,7 +15,6 @@ from pathlib import Path
 import features
 import numpy as np
 import sources
-from sklearn import linear_model, pipeline, preprocessing
 
 from scone_tf.encoding import presets
 from scone_tf.heads import WhitenedHead
@@ -53,10 +52,10 @@ class Benchmark:
 
     def peer(self, standardise: bool) -> Predict:
         def predict(name: str, support: np.ndarray, query: np.ndarray) -> np.ndarray:
-            each, steps = self.embedded[name], [preprocessing.StandardScaler()] * standardise
-            model = pipeline.make_pipeline(*steps, linear_model.LogisticRegression(max_iter=1000))
-            model.fit(each.class_tokens[support], each.labels[support])
-            return model.predict(each.class_tokens[query])
+            each = self.embedded[name]
+            return sources.by_scikit_learn(
+                each.class_tokens, each.labels, support, query, standardise
+            )
 
         return predict
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
+from sklearn import linear_model, pipeline, preprocessing
 
 DOMAINS = ("birds", "eurosat", "grocery", "kather", "signs", "tomato")
 OTHERS = ("caltech101", "traffic_sign", "quickdraw", "cifar100_small")
@@ -28,15 +29,21 @@ class Source:
     images: list[Any]
     labels: np.ndarray
     tracks: np.ndarray | None = None
+    names: Sequence[str] = ()
 
 
 def _sample(items: list[Any], count: int | None, rng: np.random.Generator) -> list[Any]:
     return [items[i] for i in sorted(rng.permutation(len(items))[:count])]
 
 
-def _by_class(groups: list[list[Any]]) -> Source:
+def _by_class(groups: list[list[Any]], named_by: Sequence[Path] = ()) -> Source:
     labels = np.repeat(np.arange(len(groups), dtype=np.int32), [len(group) for group in groups])
-    return Source([image for group in groups for image in group], labels)
+    return Source(
+        [image for group in groups for image in group],
+        labels,
+        None,
+        [path.name.removesuffix(".npy") for path in named_by],
+    )
 
 
 def load(root: Path, name: str) -> Source:
@@ -52,12 +59,14 @@ def load(root: Path, name: str) -> Source:
         return dataclasses.replace(source, tracks=tracks)
     if name == "quickdraw":
         files = _sample(sorted((root / name).glob("*.npy")), _CLASSES, rng)
-        return _by_class([list(np.load(file)[:_IMAGES].reshape(-1, 28, 28)) for file in files])
+        return _by_class(
+            [list(np.load(file)[:_IMAGES].reshape(-1, 28, 28)) for file in files], files
+        )
     folder = {"cifar100_small": "cifar100", "birds": "birds", "caltech101": "caltech101"}
     parent = root / folder.get(name, f"domains/{name}")
     classes, images = (None, None) if name in DOMAINS else (_CLASSES, _IMAGES)
     folders = _sample(sorted(path for path in parent.iterdir() if path.is_dir()), classes, rng)
-    return _by_class([_sample(sorted(each.iterdir()), images, rng) for each in folders])
+    return _by_class([_sample(sorted(each.iterdir()), images, rng) for each in folders], folders)
 
 
 def _off_centre(source: Source, tiles: list[Path]) -> Source:
@@ -119,6 +128,15 @@ def sample(name: str, source: Source) -> Sample:
         episodes[shot] = [(order[:, :shot].ravel(), order[:, shot:].ravel()) for order in orders]
     labels = np.arange(len(taken), dtype=np.int32).repeat(taken.shape[1])
     return Sample(taken.ravel(), labels, episodes)
+
+
+def by_scikit_learn(
+    rows: np.ndarray, labels: np.ndarray, support: np.ndarray, query: np.ndarray, standardise: bool
+) -> np.ndarray:
+    """The peer's classes for the queries: logistic regression on `rows` [count, size]."""
+    steps = [preprocessing.StandardScaler()] * standardise
+    model = pipeline.make_pipeline(*steps, linear_model.LogisticRegression(max_iter=1000))
+    return model.fit(rows[support], labels[support]).predict(rows[query])
 
 
 def paired(gaps: Sequence[np.ndarray]) -> str:

@@ -20,10 +20,9 @@ from scone_tf.layers.context import Context
 from scone_tf.system import files
 from scone_tf.training.step import Step
 
-RECIPE = Path(__file__).with_name("tables.gin")
 TRAINING_SHOTS = ("1", "1", "2", "3", "5", "10", "20", "mixed")
 # The training sources lack tasks like look-alike species, where the patches show mostly
-# background. So in this share of episodes, all views but the first are partly another image's.
+# background. So in this share of episodes, the views of patches are partly another image's.
 CLUTTERED_SHARE = 0.5
 _CLUTTERED_COPIES, _QUERIES = 3, 60
 
@@ -52,26 +51,36 @@ def _as_images(rows: np.ndarray) -> np.ndarray:
     return (rows[:, None, None, None] >> np.array([0, 8, 16]) & 255).astype(np.uint8)
 
 
-def _cluttered(features: np.ndarray, views: int, rng: np.random.Generator) -> np.ndarray:
+def _cluttered(
+    features: np.ndarray, views: int, clean: Sequence[int], rng: np.random.Generator
+) -> np.ndarray:
     by_view = features.reshape(len(features), views, -1)
     mean, kept = by_view.mean(0), rng.uniform(0.3, 0.7)
     mixed = (
         mean + kept * (by_view - mean) + np.sqrt(1 - kept**2) * (rng.permutation(by_view) - mean)
     )
-    mixed[:, 0] = by_view[:, 0]
-    return np.float32(mixed / np.linalg.norm(mixed, axis=2, keepdims=True)).reshape(features.shape)
+    mixed /= np.linalg.norm(mixed, axis=2, keepdims=True)
+    mixed[:, clean] = by_view[:, clean]
+    return np.float32(mixed).reshape(features.shape)
 
 
 class Bank:
     """All training sources' features in one table, each followed by its cluttered copies."""
 
-    def __init__(self, embedded: Mapping[str, Embedded], views: int) -> None:
+    recipes: tuple[Path, ...] = (Path(__file__).with_name("tables.gin"),)
+
+    def __init__(
+        self, embedded: Mapping[str, Embedded], views: int, class_tokens: Sequence[int] = (0,)
+    ) -> None:
         self._embedded, self._starts, blocks = embedded, {}, []
         rng = np.random.default_rng(0)
         for name, each in embedded.items():
             self._starts[name] = sum(map(len, blocks))
             blocks.append(each.features)
-            blocks += [_cluttered(each.features, views, rng) for _ in range(_CLUTTERED_COPIES)]
+            blocks += [
+                _cluttered(each.features, views, class_tokens, rng)
+                for _ in range(_CLUTTERED_COPIES)
+            ]
         self.backbone = CachedFeatures(np.concatenate(blocks))
 
     def episode(self, name: str, shots: str, rng: np.random.Generator) -> Episode:
@@ -92,14 +101,18 @@ class Bank:
             *(np.int32(x) for x in (classes, support, query, 0)),
         )  # fmt: skip
 
+    def prepare(self, head: Head) -> None:
+        """Suits a head to these episodes, before it is traced."""
+
 
 class Trainer:
     """One variant of the head. It is traced once, and starts afresh at each call."""
 
     def __init__(self, bank: Bank, bindings: Sequence[str] = ()) -> None:
-        recipe = config.load([str(RECIPE)], bindings).recipe
+        recipe = config.load(list(map(str, bank.recipes)), bindings).recipe
         self._bank, self._stage, self.learner = bank, recipe.finetuning, parts.copy(recipe.learner)
         self.learner.attach(bank.backbone, recipe.preprocessing)
+        bank.prepare(self.learner.head)
         self._step = Step(self.learner, Replicas(), stage=self._stage)
         images, integers = tf.TensorSpec([None, 1, 1, 3], tf.uint8), tf.TensorSpec([None], tf.int32)
         self._step.prepare(

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.labelling.conftest import models  # noqa: F401
+from tests.labelling.conftest import accurate, models  # noqa: F401
 from tests.review import running
 from tests.review.browsing import address, browser, chromium, network, visit  # noqa: F401
 from tests.review.pictures import write_photos

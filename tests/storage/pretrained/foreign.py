@@ -5,6 +5,7 @@ import json
 import numpy as np
 import safetensors.numpy
 import tensorflow as tf
+import tokenizers
 from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 from scipy import special
@@ -167,6 +168,100 @@ def dinov2_tokens(w, image, depth=2, after=lambda name, x: x):
             y = dense(gate * special.expit(gate) * y, f"{layer}.mlp.weights_out")
         x = x + w[f"{layer}.layer_scale2.lambda1"] * y
     return norm(x, "layernorm")
+
+
+WORDS = ["<pad>", "<eos>", "<unk>", "a", "photo", "blue", "sky", "green", "red", "."]
+TEXT_LENGTH = 10
+
+
+def write_siglip(folder, width=16):
+    rng, patch = np.random.default_rng(1), 6
+    dense = {f"self_attn.{x}_proj": (width, width) for x in ("q", "k", "v", "out")}
+    feed = {"mlp.fc1": (24, width), "mlp.fc2": (width, 24)}
+    block = dense | feed | {"layer_norm1": (width,), "layer_norm2": (width,)}
+    layers = {f"encoder.layers.{i}.{name}": x for i in (0, 1) for name, x in block.items()}
+    pool = feed | {"attention.out_proj": (width, width), "layernorm": (width,)}
+    vision = layers | {f"head.{name}": shape for name, shape in pool.items()}
+    vision |= {"embeddings.patch_embedding": (width, 3, patch, patch), "post_layernorm": (width,)}
+    text = layers | {"final_layer_norm": (width,), "head": (width, width)}
+    shapes = {
+        "vision_model.head.probe": (1, 1, width),
+        "vision_model.head.attention.in_proj_weight": (3 * width, width),
+        "vision_model.head.attention.in_proj_bias": (3 * width,),
+        "vision_model.embeddings.position_embedding.weight": (16, width),
+        "text_model.embeddings.position_embedding.weight": (TEXT_LENGTH, width),
+        "text_model.embeddings.token_embedding.weight": (len(WORDS), width),
+    }
+    for tower, parts in (("vision_model", vision), ("text_model", text)):
+        for name, shape in parts.items():
+            shapes |= {f"{tower}.{name}.weight": shape, f"{tower}.{name}.bias": shape[:1]}
+    weights = {n: rng.normal(len(s) == 1 and "bias" not in n, 0.2, s) for n, s in shapes.items()}
+    tower = {"num_attention_heads": 2}
+    processor = {"size": {"height": 24, "width": 24}, "resample": 2}
+    _write(
+        folder, weights,
+        config={"model_type": "siglip", "vision_config": tower, "text_config": tower},
+        preprocessor_config=processor | {"image_mean": [0.5] * 3, "image_std": [0.5] * 3},
+        tokenizer_config={"pad_token": "<pad>"},
+    )  # fmt: skip
+    vocabulary = {word: number for number, word in enumerate(WORDS)}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, "<unk>"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+        "$A <eos>", special_tokens=[("<eos>", 1)]
+    )
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return folder
+
+
+class Siglip:
+    """One tower, step by step as transformers has it."""
+
+    def __init__(self, folder, tower):
+        self.w = {name.removeprefix(f"{tower}_model."): x for name, x in weights_of(folder).items()}
+
+    def dense(self, x, name):
+        return x @ self.w[f"{name}.weight"].T + self.w[f"{name}.bias"]
+
+    def norm(self, x, name):
+        x = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-6)
+        return x * self.w[f"{name}.weight"] + self.w[f"{name}.bias"]
+
+    def attend(self, *roles):
+        heads = zip(*(np.hsplit(x, 2) for x in roles), strict=True)
+        return np.hstack([special.softmax(q @ k.T / 8**0.5, 1) @ v for q, k, v in heads])
+
+    def feed(self, x, name):
+        y = self.dense(x, f"{name}.mlp.fc1")
+        y = y / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (y + 0.044715 * y**3)))
+        return self.dense(y, f"{name}.mlp.fc2")
+
+    def blocks(self, x):
+        x = x + self.w["embeddings.position_embedding.weight"]
+        for layer in ("encoder.layers.0", "encoder.layers.1"):
+            y = self.norm(x, f"{layer}.layer_norm1")
+            y = self.attend(*(self.dense(y, f"{layer}.self_attn.{r}_proj") for r in "qkv"))
+            x = x + self.dense(y, f"{layer}.self_attn.out_proj")
+            x = x + self.feed(self.norm(x, f"{layer}.layer_norm2"), layer)
+        return x
+
+    def image(self, pixels):
+        w, windows = self.w, sliding_window_view(pixels / 127.5 - 1, (6, 6), (0, 1))[::6, ::6]
+        x = np.tensordot(windows, w["embeddings.patch_embedding.weight"], [(2, 3, 4), (1, 2, 3)])
+        x = self.blocks(x.reshape(-1, 16) + w["embeddings.patch_embedding.bias"])
+        x = self.norm(x, "post_layernorm")
+        kernels, biases = (
+            np.split(w[f"head.attention.in_proj_{n}"], 3) for n in ("weight", "bias")
+        )
+        roles = zip((w["head.probe"][0], x, x), kernels, biases, strict=True)
+        x = self.dense(self.attend(*(y @ k.T + b for y, k, b in roles)), "head.attention.out_proj")
+        return (x + self.feed(self.norm(x, "head.layernorm"), "head"))[0]
+
+    def text(self, words):
+        words = [*words[: TEXT_LENGTH - 1], "<eos>", *["<pad>"] * TEXT_LENGTH][:TEXT_LENGTH]
+        x = self.blocks(self.w["embeddings.token_embedding.weight"][list(map(WORDS.index, words))])
+        vector = self.dense(self.norm(x, "final_layer_norm")[-1], "head")
+        return vector / np.linalg.norm(vector)
 
 
 def meta_dataset_weights(network, averages=False):

@@ -1,4 +1,5 @@
 import io
+import os
 
 import ml_dtypes
 import numpy as np
@@ -11,6 +12,7 @@ from scone_tf.backbones.embedding import Execution
 from scone_tf.backbones.vit import ViT
 from scone_tf.core.errors import InputError
 from scone_tf.data import resizing
+from scone_tf.encoding.encoder import Encoder
 from scone_tf.learners import transfer
 from scone_tf.storage import model_store
 from tests.miniatures import arrays, distance, features, make_episode, make_learner
@@ -61,6 +63,24 @@ def test_dinov2_computes_what_its_files_describe(tmp_path, variant):
     assert distance([on_a_cpu(pixels)], [expected]) < 1e-5
 
 
+def test_both_towers_of_siglip_compute_what_its_files_describe(tmp_path):
+    learner = model_store.load(str(foreign.write_siglip(tmp_path)))
+    pixels, _ = pictures(24)
+    expected = np.stack([foreign.Siglip(tmp_path, "vision").image(x) for x in pixels])
+    assert distance([features(learner, pixels, SHOTS)], [expected]) < 1e-5
+    encoder = Encoder(transfer.with_views(learner, ["mean:1", "class:2"]))
+    units = expected / np.linalg.norm(expected, axis=1, keepdims=True)
+    assert distance([encoder.embed(pixels)[:, 16:]], [units]) < 1e-5
+
+    vectors = encoder.embed_texts(["A RED photo.", "sky " * 30, "\udcff"])
+    words = (["a", "red", "photo", "."], ["sky"] * 30, ["<unk>"])
+    assert (
+        distance([vectors[:, 16:]], [list(map(foreign.Siglip(tmp_path, "text").text, words))])
+        < 1e-5
+    )
+    assert not vectors[:, :16].any()
+
+
 def test_a_backbone_under_a_classifier_and_in_16_bits_loads(tmp_path):
     plain = model_store.load(str(foreign.write_dinov2(tmp_path / "plain")))
     folder = foreign.write_dinov2(tmp_path / "other", prefix="dinov2.")
@@ -89,13 +109,14 @@ def test_pixels_are_those_of_the_weights_own_library(tmp_path, write):
         assert gaps.mean() < 0.02
 
 
-def test_scone_conditions_every_layer_norm_of_a_vit():
-    learner = make_learner(ViT(16, 2, 2, 32, 4, 5), max_shot=12, train_only="film")
+@pytest.mark.parametrize(("family", "norms"), [("dinov2", 5), ("siglip", 6)])
+def test_scone_conditions_every_layer_norm_of_a_vit(family, norms):
+    learner = make_learner(ViT(16, 2, 2, 32, 4, 5, family=family), max_shot=12, train_only="film")
     with tf.GradientTape() as tape:
         loss = learner.objective(make_episode((1, 1))).loss
     tables = learner.backbone.film_tables()
     assert {w.path for w in learner.backbone.trainable_weights} == {t.path for t in tables}
-    assert len(tables) == 2 * (2 * 2 + 1)
+    assert len(tables) == 2 * norms
     for gradient in tape.gradient(loss, tables):
         assert np.any(gradient[0])
         assert not np.any(gradient[-1])
@@ -121,7 +142,7 @@ def rewrite(folder, change):
     safetensors.numpy.save_file(weights, folder / "model.safetensors")
 
 
-TIMM, DINO = foreign.write_timm, foreign.write_dinov2
+TIMM, DINO, SIGLIP = foreign.write_timm, foreign.write_dinov2, foreign.write_siglip
 FAULTS = [
     (TIMM, lambda f: foreign.edit(f / "config.json", architecture="resnet50d"), "'resnet50d'"),
     (TIMM, lambda f: foreign.edit(f / "config.json", architecture="resnet34"), "do not fit"),
@@ -135,6 +156,15 @@ FAULTS = [
     (DINO, lambda f: (f / "preprocessor_config.json").unlink(), "no preprocessor_config"),
     (DINO, lambda f: foreign.edit(f / "preprocessor_config.json", do_normalize=False), "steps"),
     (DINO, lambda f: rewrite(f, lambda w: w.pop("layernorm.bias")), "lacks 'layernorm.bias'"),
+    (SIGLIP, lambda f: foreign.edit(f / "config.json", vision_config={"hidden_act": "a"}), "activ"),
+    (SIGLIP, lambda f: foreign.edit(f / "config.json", model_type="siglip2"), "fixed resolution"),
+    (SIGLIP, lambda f: foreign.edit(f / "preprocessor_config.json", do_resize=False), "steps"),
+    (
+        SIGLIP,
+        lambda f: rewrite(f, lambda w: w.pop("vision_model.head.probe")),
+        "lacks 'head.probe'",
+    ),
+    (SIGLIP, lambda f: os.truncate(f / "model.safetensors", 30_000), "damaged.*download it again"),
 ]
 
 

@@ -13,6 +13,7 @@ import threading
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from huggingface_hub import constants
 from PIL import Image
 
@@ -86,8 +87,12 @@ def hub(tmp_path, monkeypatch):
     server.server_close()
 
 
-def test_weights_are_downloaded_once_and_from_one_commit(hub, tmp_path):
-    model = model_store.load("hf://us/tiny")
+def test_weights_are_downloaded_once_and_from_one_commit(hub, tmp_path, caplog):
+    weights = foreign.weights_of(tmp_path / "us" / "tiny") | {"unused": np.zeros(750_000, "f")}
+    safetensors.numpy.save_file(weights, tmp_path / "us/tiny/model.safetensors")
+    with caplog.at_level("INFO"):
+        model = model_store.load("hf://us/tiny")
+    assert "Downloading hf://us/tiny (3 MB)" in caplog.text
     assert model_store.weights_id(model) == model_store.weights_id(
         model_store.load(str(tmp_path / "us" / "tiny"))
     )
@@ -99,7 +104,7 @@ def test_weights_are_downloaded_once_and_from_one_commit(hub, tmp_path):
     assert not hub.requests
 
 
-@pytest.mark.parametrize("name", ["facebook/dinov2-small", "facebook/dinov2-base"])
+@pytest.mark.parametrize("name", ["facebook/dinov2-small", "google/siglip2-base-patch16-224"])
 def test_the_presets_weights_are_pinned_unless_a_revision_is_given(hub, name):
     for address, revision in [(f"hf://{name}", "[0-9a-f]{40}"), (f"hf://{name}@main", "main")]:
         hub.requests.clear()
@@ -185,6 +190,21 @@ def test_the_default_labels_real_photos_and_rejects_noise(photos):
     rows = list(csv.DictReader(io.StringIO(done.out)))
     assert len(rows) == 7, done.err
     assert [row["label"] for row in rows] == [row["path"].split(os.sep)[-2] for row in rows]
+
+
+@real_weights
+@pytest.mark.slow
+def test_real_photos_are_labelled_by_names_alone(photos):
+    classifier = scone_tf.FewShotClassifier(classes=["Dalmatian", "ferry", "sun_flower"]).fit()
+    expected = np.repeat(classifier.classes_, 2)
+    assert list(classifier.predict(photos / "query")) == list(expected)
+    # transformers 5.27 gives these for the first four channels of the text's vector.
+    (vector,) = classifier._fitted.encoder.embed_texts(
+        ["this is a photo of black footed albatross."]
+    )
+    np.testing.assert_allclose(
+        vector[vector != 0][:4], [-0.001732, -0.017795, 0.022011, -0.064563], atol=1e-5
+    )
 
 
 @real_weights
