@@ -32,6 +32,7 @@ def _network(
     dtype = getattr(torch, precision)
     processor = transformers.AutoImageProcessor.from_pretrained(name)
     model = transformers.AutoModel.from_pretrained(name).eval().to(dtype)
+    model = getattr(model, "vision_model", model)  # SigLIP's image tower.
     return (
         lambda image: processor(image, return_tensors="pt").pixel_values[0],
         lambda batch: model(batch.to(dtype)).pooler_output.float(),

@@ -1,9 +1,9 @@
-"""Times `predict` beside transformers' DINOv2-small with scikit-learn.
+"""Times `predict` beside transformers' DINOv2-small and SigLIP 2, each with scikit-learn.
 
   python benchmarks/predict_speed.py --peer_python=PYTHON --photos=CLASS_FOLDERS
 
 All sides label the same files, from disk to label, after learning from the same examples. They take
-turns.
+turns. The harder the classes are to tell apart, the more often `accurate` needs SigLIP 2.
 """
 
 import argparse
@@ -22,15 +22,15 @@ from scone_tf.encoding import DEFAULT_MODEL
 from scone_tf.system import console
 
 PEER = Path(__file__).with_name("predict_peer.py")
-CLASSES, SHOT, QUERIES = 4, 2, 24
+CLASSES, SHOT, QUERIES = 10, 5, 6
+PEERS = {"DINOv2-small": DEFAULT_MODEL, "SigLIP 2": "hf://google/siglip2-base-patch16-224"}
 OURS: dict[str, dict[str, Any]] = {
     "The default": {},
     "--precision=float32": {"precision": "float32"},
-    "--head=means": {"head": "means"},
     "--model=fast": {"model": "fast"},
     "--model=accurate": {"model": "accurate"},
+    "--model=accurate, by names": {"classes": ["one", "another"]},
     "ResNet-18": {"model": "hf://timm/resnet18.a1_in1k"},
-    "ResNet-50": {"model": "hf://timm/resnet50.a1_in1k"},
 }
 
 
@@ -50,7 +50,7 @@ def ratios(first: list[float], second: list[float]) -> str:
 
 def copy_photos(photos: Path, support: Path, query: Path) -> None:
     query.mkdir()
-    for folder in sorted(photos.iterdir())[2 : 2 + CLASSES]:
+    for folder in sorted(photos.iterdir())[:CLASSES]:
         (support / folder.name).mkdir(parents=True)
         for number, path in enumerate(sorted(folder.iterdir())[: SHOT + QUERIES]):
             target = support / folder.name if number < SHOT else query
@@ -58,23 +58,28 @@ def copy_photos(photos: Path, support: Path, query: Path) -> None:
 
 
 def many_images(peer_python: str, support: Path, query: Path, rounds: int) -> None:
-    ours = {name: scone_tf.FewShotClassifier(**each).fit(support) for name, each in OURS.items()}
+    ours = {
+        name: scone_tf.FewShotClassifier(**each).fit(None if "classes" in each else support)
+        for name, each in OURS.items()
+    }
+    for classifier in ours.values():  # As the peers' examples do for them.
+        classifier.predict(min(query.iterdir()))
     times: dict[str, list[float]] = {}
     for _ in range(rounds):
-        command = [peer_python, PEER, "label", DEFAULT_MODEL, support, query]
-        printed = subprocess.run(command, capture_output=True, check=True).stdout
-        found = {f"transformers, {name}": each for name, each in json.loads(printed).items()}
+        found = {}
+        for peer, model in PEERS.items():
+            command = [peer_python, PEER, "label", model, support, query]
+            printed = subprocess.run(command, capture_output=True, check=True).stdout
+            found[peer] = min(json.loads(printed).values())  # In its faster precision.
         found |= {name: seconds(classifier.predict, query) for name, classifier in ours.items()}
         for name, taken in found.items():
             times.setdefault(name, []).append(taken)
-    peers = [taken for name, taken in times.items() if name not in OURS]
-    faster, plain = min(peers, key=statistics.median), times["transformers, float32"]
+    count = len(list(query.iterdir()))
     rows = [
-        [name, f"{CLASSES * QUERIES / statistics.median(taken):.1f}", ratios(faster, taken),
-         ratios(plain, taken)]
+        [name, f"{count / statistics.median(taken):.1f}", *(ratios(times[x], taken) for x in PEERS)]
         for name, taken in times.items()
-    ]  # fmt: skip
-    print(console.table(["", "Images a second", "Over the faster peer", "Over float32"], rows))
+    ]
+    print(console.table(["", "Images a second", *(f"× {peer}" for peer in PEERS)], rows))
 
 
 def main() -> None:

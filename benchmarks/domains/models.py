@@ -2,8 +2,8 @@
 
   python benchmarks/domains/models.py DATA WORK
 
-It takes up to ten classes of each of the six domains, and 15 images of each class, and gives every
-model its centre crop. WORK keeps the features. The CPU must have bfloat16.
+It takes up to ten classes of each of the six domains, and 15 images of each class. WORK keeps the
+features.
 """
 
 import sys
@@ -12,18 +12,15 @@ from pathlib import Path
 import numpy as np
 import sources
 
-from scone_tf.core.reading import Reading
 from scone_tf.encoding import DEFAULT_MODEL
 from scone_tf.system import console, files, runtime
 
 REFERENCE = "default, float32"
 MODELS = {
     REFERENCE: (DEFAULT_MODEL, "float32"),
-    "default, bfloat16": (DEFAULT_MODEL, "bfloat16"),
-    "fast": ("fast", "bfloat16"),
-    "accurate": ("accurate", "bfloat16"),
-    "DINOv2-small with registers": ("hf://facebook/dinov2-with-registers-small", "bfloat16"),
-    "ResNet-18": ("hf://timm/resnet18.a1_in1k", "bfloat16"),
+    "default, int8": (DEFAULT_MODEL, "int8"),
+    "fast": ("fast", "int8"),
+    "ResNet-18": ("hf://timm/resnet18.a1_in1k", "float32"),
 }
 
 
@@ -34,9 +31,7 @@ def answers(data: Path, work: Path, title: str) -> dict[tuple[str, int], tuple[n
 
     model, precision = MODELS[title]
     encoder, head = learning.open_model(Options(model=model, precision=precision))
-    if encoder.precision != precision:
-        sys.exit(f"'{title}' needs a CPU with {precision}.")
-    encoder, found = encoder.with_reading(Reading(invert=False, framing="crop")), {}
+    encoder, found = learning.settled(Options(), encoder, []), {}
     for name in sources.DOMAINS:
         source, path = sources.load(data, name), work / f"{title} on {name}.npy"
         taken, labels, by_shot = sources.sample(name, source)

@@ -49,8 +49,6 @@ def accurate(models, monkeypatch):
     """Makes the preset tiny, with a text tower that knows colours. Lists what that has read."""
     preset = presets.Preset(str(models["public"]), second=str(models["siglip"]))
     monkeypatch.setitem(presets.PRESETS, "accurate", preset)
-    # The real views are twice as wide as the first backbone's, and so count twice in the tables.
-    monkeypatch.setattr(presets, "SECOND_VIEWS", presets.SECOND_VIEWS * 2)
     tower, read = foreign.Siglip(models["siglip"], "vision"), []
     colours = samples.COLOURS | {
         "blue": samples.COLOURS["blue sky"],

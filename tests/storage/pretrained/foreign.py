@@ -174,8 +174,8 @@ WORDS = ["<pad>", "<eos>", "<unk>", "a", "photo", "blue", "sky", "green", "red",
 TEXT_LENGTH = 10
 
 
-def write_siglip(folder, width=16):
-    rng, patch = np.random.default_rng(1), 6
+def write_siglip(folder):
+    rng, width, patch = np.random.default_rng(1), 32, 6  # Twice DINOv2's width, as in the preset.
     dense = {f"self_attn.{x}_proj": (width, width) for x in ("q", "k", "v", "out")}
     feed = {"mlp.fc1": (24, width), "mlp.fc2": (width, 24)}
     block = dense | feed | {"layer_norm1": (width,), "layer_norm2": (width,)}
@@ -229,7 +229,7 @@ class Siglip:
 
     def attend(self, *roles):
         heads = zip(*(np.hsplit(x, 2) for x in roles), strict=True)
-        return np.hstack([special.softmax(q @ k.T / 8**0.5, 1) @ v for q, k, v in heads])
+        return np.hstack([special.softmax(q @ k.T / 4, 1) @ v for q, k, v in heads])
 
     def feed(self, x, name):
         y = self.dense(x, f"{name}.mlp.fc1")
@@ -248,7 +248,7 @@ class Siglip:
     def image(self, pixels):
         w, windows = self.w, sliding_window_view(pixels / 127.5 - 1, (6, 6), (0, 1))[::6, ::6]
         x = np.tensordot(windows, w["embeddings.patch_embedding.weight"], [(2, 3, 4), (1, 2, 3)])
-        x = self.blocks(x.reshape(-1, 16) + w["embeddings.patch_embedding.bias"])
+        x = self.blocks(x.reshape(-1, 32) + w["embeddings.patch_embedding.bias"])
         x = self.norm(x, "post_layernorm")
         kernels, biases = (
             np.split(w[f"head.attention.in_proj_{n}"], 3) for n in ("weight", "bias")

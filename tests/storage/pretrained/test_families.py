@@ -70,15 +70,15 @@ def test_both_towers_of_siglip_compute_what_its_files_describe(tmp_path):
     assert distance([features(learner, pixels, SHOTS)], [expected]) < 1e-5
     encoder = Encoder(transfer.with_views(learner, ["mean:1", "class:2"]))
     units = expected / np.linalg.norm(expected, axis=1, keepdims=True)
-    assert distance([encoder.embed(pixels)[:, 16:]], [units]) < 1e-5
+    assert distance([encoder.embed(pixels)[:, 32:]], [units]) < 1e-5
 
     vectors = encoder.embed_texts(["A RED photo.", "sky " * 30, "\udcff"])
     words = (["a", "red", "photo", "."], ["sky"] * 30, ["<unk>"])
     assert (
-        distance([vectors[:, 16:]], [list(map(foreign.Siglip(tmp_path, "text").text, words))])
+        distance([vectors[:, 32:]], [list(map(foreign.Siglip(tmp_path, "text").text, words))])
         < 1e-5
     )
-    assert not vectors[:, :16].any()
+    assert not vectors[:, :32].any()
 
 
 def test_a_backbone_under_a_classifier_and_in_16_bits_loads(tmp_path):
