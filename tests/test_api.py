@@ -3,6 +3,7 @@
 import copy
 import json
 import pickle
+import re
 import shutil
 
 import numpy as np
@@ -19,6 +20,7 @@ from scone_tf.extending import Head
 from scone_tf.heads.centroid import class_means
 from scone_tf.storage import model_store
 from tests.labelling import samples
+from tests.labelling.conftest import only_exact_copies  # noqa: F401
 from tests.miniatures import (
     SHORT,
     assert_refused,
@@ -110,7 +112,7 @@ def test_conditioned_models_get_columns_of_their_own(tiny_run):
     first, last = results(tiny_run[0])[1::2]
     rows = [first | {"max_shot": 4}, last, last | {"learner": "MAML"}]
     header, _, line = accuracy_table(rows).splitlines()[1:]
-    assert header.endswith("pre-trained         SCONE  conditioned MAML")
+    assert re.split(r"\s{2,}", header)[-3:] == ["pre-trained", "SCONE", "conditioned MAML"]
     assert line.count("±") == 3
 
 
@@ -158,7 +160,7 @@ class Centring(Head):
         return tf.matmul(features - tf.reduce_mean(features, 0), state, transpose_b=True)
 
 
-def test_a_transductive_head_sees_all_queries_together(tmp_path):
+def test_a_transductive_head_sees_all_queries_together(tmp_path, only_exact_copies):  # noqa: F811
     learner, head = make_learner(max_shot=1), Centring()
     with pytest.raises(InputError, match="transductive = True"):
         FewShotClassifier(learner, head=head).fit(IMAGES, NAMES)

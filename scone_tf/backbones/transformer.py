@@ -7,12 +7,15 @@ import numpy as np
 import tensorflow as tf
 
 from scone_tf.core.episode import Tensor
+from scone_tf.layers import module
 from scone_tf.layers.context import Context, EncoderState
 from scone_tf.layers.module import Module
 from scone_tf.layers.normalization import LayerNorm
 
 
 def start(rng: np.random.Generator, *shape: int) -> np.ndarray:
+    if module.is_expecting():  # Stored values are about to replace it, and drawing takes seconds.
+        return np.zeros(shape, np.float32)
     return 0.02 * rng.standard_normal(shape, np.float32)
 
 

@@ -174,7 +174,7 @@ class Replicas:
             update, index = position // len(own), position % len(own)
             return first + update * per_update + tf.gather(own, index)
 
-        def for_worker(_: Any = None) -> tf.data.Dataset:
+        def for_worker() -> tf.data.Dataset:
             if len(own) == len(places):
                 return make(tf.data.Dataset.range(2**62).map(number))
             fillers = make(tf.data.Dataset.range(1)).cache().repeat()
@@ -185,7 +185,9 @@ class Replicas:
             return tf.data.Dataset.choose_from_datasets([real, fillers], is_filler.repeat())
 
         if self.count > 1:
-            return self.strategy.distribute_datasets_from_function(for_worker)
+            # Only of a dataset that it knows to be endless does TensorFlow not ask the other
+            # workers at each step whether they go on. So it must know that on all, or on none.
+            return self.strategy.distribute_datasets_from_function(lambda _: for_worker().repeat())
         if self.on_gpu:
             return for_worker().apply(tf.data.experimental.prefetch_to_device(self.devices[0], 2))
         return for_worker()

@@ -10,6 +10,7 @@ from scone_tf.core.errors import InputError
 from scone_tf.encoding.cache import Cache
 from scone_tf.learners.episodic import EpisodicLearner
 from scone_tf.storage.pretrained import hub, siglip
+from scone_tf.system import runtime
 
 
 class TextEncoder:
@@ -59,9 +60,12 @@ class TextEncoder:
 
     def _read(self, texts: Sequence[str]) -> np.ndarray:
         with self._lock:
-            tower = self._tower or siglip.TextModel(self._repository())
-            self._tower = tower if self.keeps_tower else None
-            return tower(texts)
+            self._tower = self._tower or siglip.TextModel(self._repository())
+            vectors = self._tower(texts)
+            if not self.keeps_tower:
+                self._tower = None
+                runtime.release_memory()
+            return vectors
 
     def _repository(self) -> hub.Repository:
         if repository := hub.find(str(self._origin.text_tower)):

@@ -23,8 +23,8 @@ def _max_pooled(maps: Tensor, side: int) -> Tensor:
     if old == side:
         return maps
     windows = [(i * old // side, math.ceil((i + 1) * old / side)) for i in range(side)]
-    rows = tf.stack([tf.reduce_max(maps[:, start:end], 1) for start, end in windows], 1)
-    return tf.stack([tf.reduce_max(rows[:, :, start:end], 2) for start, end in windows], 2)
+    rows = tf.concat([tf.reduce_max(maps[:, start:end], 1, True) for start, end in windows], 1)
+    return tf.concat([tf.reduce_max(rows[:, :, start:end], 2, True) for start, end in windows], 2)
 
 
 class _Unit(Module):
@@ -117,5 +117,7 @@ class RelationHead(Head):
             x = _max_pooled(x, _POOLED_SIDE)
         x = tf.nn.conv2d(x, self.second.kernel.value, 1, "VALID")
         x, second = self.second.activated(x, second)
-        logits = tf.matmul(tf.nn.relu(self.dense(tf.reduce_max(x, (1, 2)))), self.kernel.value)
+        # Without `keepdims`, the gradient of a maximum makes the host wait for a GPU.
+        x = tf.squeeze(tf.reduce_max(x, (1, 2), keepdims=True), (1, 2))
+        logits = tf.matmul(tf.nn.relu(self.dense(x)), self.kernel.value)
         return tf.reshape(logits, [-1, tf.shape(means)[0]]), first, second

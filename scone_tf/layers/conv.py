@@ -49,7 +49,17 @@ class ConvNorm(Module):
             return self.norm(self._convolve(x, self.kernel.value, context), context=context)
         scale, shift = self.norm.coefficients(film, *moments[self.norm.name])
         y = self._convolve(x, self.kernel.value * scale, context)
-        return tf.nn.bias_add(y, tf.cast(shift, x.dtype))
+        # oneDNN merges `bias_add`'s gradient with any kernel gradient that takes the same d_y.
+        # Where ours replaces the first, it would take that of MAML's second derivative: a cycle.
+        add = tf.add if self._route(x, context) else tf.nn.bias_add
+        return add(y, tf.cast(shift, x.dtype))
+
+    def _route(self, x: Tensor, context: Context) -> kernel_gradient.Route | None:
+        """Our own way to the kernel's gradient, if one is needed and is faster."""
+        learns = context.training and self.kernel.path in context.state.weights
+        if not (learns and context.for_cpu):
+            return None
+        return kernel_gradient.faster_route(x, self.kernel.value, self.stride)
 
     def _convolve(self, x: Tensor, kernel: Tensor, context: Context) -> Tensor:
         if context.for_cpu and winograd.pays(x, kernel, self.stride):
@@ -58,14 +68,10 @@ class ConvNorm(Module):
             # oneDNN gets the kernel's gradient wrong when it must stride over so few channels.
             x = x[:, :: self.stride, :: self.stride]
             return tf.nn.conv2d(x, tf.cast(kernel, x.dtype), 1, "VALID")
+        route = self._route(x, context)
         x, padding = pad_equally(x, self.shape[0], self.stride)
         kernel = tf.cast(kernel, x.dtype)
-        learns = context.training and self.kernel.path in context.state.weights
-        if (
-            learns
-            and context.for_cpu
-            and (route := kernel_gradient.faster_route(x, kernel, self.stride))
-        ):
+        if route:
             kernel = tf.convert_to_tensor(kernel)
             return kernel_gradient.convolve(x, kernel, self.stride, padding, route)
         return tf.nn.conv2d(x, kernel, self.stride, padding)

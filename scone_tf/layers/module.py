@@ -112,6 +112,10 @@ def expecting(arrays: Mapping[str, np.ndarray], origin: object) -> Iterator[None
         _stored.reset(token)
 
 
+def is_expecting() -> bool:
+    return _stored.get() is not None
+
+
 def _check_shape(
     name: str, needed: tuple[int, ...] | None, arrays: Mapping[str, np.ndarray], origin: object
 ) -> None:

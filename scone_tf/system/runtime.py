@@ -1,8 +1,10 @@
 """How TensorFlow starts in this process, and what the host offers it."""
 
 import contextlib
+import ctypes
 import errno
 import functools
+import gc
 import importlib
 import logging
 import math
@@ -151,6 +153,13 @@ def memory_bytes() -> int:
     found = [*_cgroup_files("", "memory.max"), *_cgroup_files("memory", "memory.limit_in_bytes")]
     limits = [int(limit) for (limit,) in found if limit.isdigit()]
     return min([psutil.virtual_memory().total, *limits])
+
+
+def release_memory() -> None:
+    """Returns a dropped network's memory. Keras's layers form cycles, and glibc keeps the space."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def cpu_info(field: str) -> str:

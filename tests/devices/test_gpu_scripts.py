@@ -19,7 +19,13 @@ def test_the_check_passes_and_reports_speed(capsys):
 
 
 def test_the_check_finds_a_wrong_step(monkeypatch, capsys):
-    monkeypatch.setattr(fixed_shapes, "unit_length", lambda means: 2 * means)
+    pad = fixed_shapes._pad
+
+    def mislabelling(*arguments):
+        episode = pad(*arguments)
+        return episode._replace(support_labels=episode.support_labels[::-1])
+
+    monkeypatch.setattr(fixed_shapes, "_pad", mislabelling)
     monkeypatch.setattr(gpu_check.Check, "speed", lambda *_: (1.0, 0.0))
     assert gpu_check.main(REHEARSAL) == 1
     assert "NO" in capsys.readouterr().out

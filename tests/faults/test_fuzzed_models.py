@@ -13,8 +13,9 @@ from scone_tf.core.errors import InputError
 from scone_tf.reporting import inputs, writing
 from scone_tf.reporting.comparison import Comparison
 from scone_tf.reporting.items import Table
+from scone_tf.labelling.description import FORMAT
 from scone_tf.storage import model_store
-from scone_tf.storage.run_dir import RunDir
+from scone_tf.storage.run_dir import MODEL_FORMAT, RunDir
 from scone_tf.system import tensor_file
 from tests.faults.fuzzing import outcomes, spoilt_bytes, spoilt_json, spoilt_values
 from tests.labelling import samples
@@ -28,7 +29,7 @@ def saved(tmp_path_factory):
     folder = tmp_path_factory.mktemp("saved")
     classifier = FewShotClassifier(samples.write_model(folder, "scone"))
     classifier.fit(*samples.pictures(samples.SHOTS)).save(folder / "classifier")
-    return tensor_file.read(folder / "classifier", "classifier", 2)
+    return tensor_file.read(folder / "classifier", "classifier", FORMAT)
 
 
 def rewritten(path, kind, arrays, description):
@@ -55,12 +56,12 @@ def test_a_classifier_that_loads_gives_its_own_classes(saved, tmp_path):
 
 def test_spoilt_bytes_never_change_a_classifier(saved, tmp_path):
     path = tmp_path / "classifier"
-    tensor_file.write(path, "classifier", 2, *saved)
+    tensor_file.write(path, "classifier", FORMAT, *saved)
     whole = path.read_bytes()
     header = 8 + int.from_bytes(whole[:8], "little")
     versions = [head + whole[header:] for head in spoilt_bytes(whole[:header], 300)]
     versions += spoilt_bytes(whole, 100)
-    for _, found in outcomes(path, versions, lambda: tensor_file.read(path, "classifier", 2)):
+    for _, found in outcomes(path, versions, lambda: tensor_file.read(path, "classifier", FORMAT)):
         np.testing.assert_equal(found, saved)
 
 
@@ -74,8 +75,8 @@ def test_spoilt_bytes_never_change_a_classifier(saved, tmp_path):
     ],
 )
 def test_a_small_file_cannot_ask_for_a_huge_model_or_for_code(tiny_run, tmp_path, backbone):
-    arrays, description = tensor_file.read(RunDir(tiny_run[0]).finetune.model, "model", 1)
-    tensor_file.write(tmp_path / "model", "model", 1, arrays, description | {"backbone": backbone})
+    arrays, description = tensor_file.read(RunDir(tiny_run[0]).finetune.model, "model", MODEL_FORMAT)
+    tensor_file.write(tmp_path / "model", "model", MODEL_FORMAT, arrays, description | {"backbone": backbone})
     with pytest.raises(InputError, match=r"do not fit|whole number|does not have"):
         model_store.load(str(tmp_path / "model"))
 

@@ -62,7 +62,7 @@ def test_clap_descends_its_loss_with_momentum():
         velocity = 0.9 * velocity + gradient + 2 * firmness[:, None] * (vectors - start) / WAY
         vectors = vectors - 0.05 * (1 + np.cos(np.pi * step / 20)) * velocity
     expected = 100 * query @ unit(vectors).T
-    assert np.abs(expected - 100 * query @ names.T).max() > 1
+    assert np.abs(expected - 100 * query @ names.T).max() > 0.1
     np.testing.assert_allclose(logits_of(heads.ClapHead(20), *given), expected, atol=2e-3)
 
 

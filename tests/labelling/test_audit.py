@@ -173,7 +173,7 @@ def test_checking_everything_gives_the_truth_and_a_missing_class_shows():
     assert list(content["classes"]["fox"]["precision"].values()) == pytest.approx([4 / 6] * 3)
     assert content["lacking_classes"] == ["badger"]
     assert sorted(result.confusions) == [("fox", "badger", 1), ("fox", "marten", 1)]
-    assert "between 4 and 4 of marten" in content["sentence"]
+    assert 'between 4 and 4 of "marten"' in content["sentence"]
 
 
 def test_only_complete_rounds_count():

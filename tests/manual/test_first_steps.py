@@ -35,12 +35,14 @@ def test_the_readmes_commands(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setattr(hub, "_Remote", lambda name: hub.Repository(str(model)))
     monkeypatch.chdir(tmp_path)
     for name, *flags in commands("".join(blocks(README, "bash"))):
-        if name == "train":
-            flags += [f"--gin_bindings={binding}" for binding in SHORT]
         finished = call(scone.command_module(name), *flags)
         assert finished.status == 0, (name, flags, finished.err)
     assert labels(tmp_path / "labels.csv").keys() == labels(tmp_path / "samples/answers.csv").keys()
     assert "willow" in (tmp_path / "labels.html").read_text()
+    assert len(labels(tmp_path / "sample.csv")) == 20
+    short = [f"--gin_bindings={binding}" for binding in SHORT]
+    (demo,) = re.findall(r"scone_tf\.train (.*)", (CHECKOUT / "Makefile").read_text())
+    finished = call(scone.command_module("train"), demo, *short)
     assert len(re.findall(r"(?m)^glyphs", finished.out)) == 4
 
 
