@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 import tables
@@ -21,7 +20,7 @@ class NamedBank(tables.Bank):
     """An episode's `class_ids` are the rows of its names. Its first `source` classes lose their
     examples."""
 
-    recipes = (*tables.Bank.recipes, Path(__file__).with_name("names.gin"))
+    recipe = "names.gin"
 
     def __init__(self, embedded: Mapping[str, Embedded], names: Mapping[str, np.ndarray]) -> None:
         super().__init__(embedded, _VIEWS, _CLASS_TOKENS)

@@ -67,7 +67,7 @@ def _cluttered(
 class Bank:
     """All training sources' features in one table, each followed by its cluttered copies."""
 
-    recipes: tuple[Path, ...] = (Path(__file__).with_name("tables.gin"),)
+    recipe = "views.gin"
 
     def __init__(
         self, embedded: Mapping[str, Embedded], views: int, class_tokens: Sequence[int] = (0,)
@@ -109,7 +109,8 @@ class Trainer:
     """One variant of the head. It is traced once, and starts afresh at each call."""
 
     def __init__(self, bank: Bank, bindings: Sequence[str] = ()) -> None:
-        recipe = config.load(list(map(str, bank.recipes)), bindings).recipe
+        paths = [str(Path(__file__).with_name(name)) for name in ("tables.gin", bank.recipe)]
+        recipe = config.load(paths, bindings).recipe
         self._bank, self._stage, self.learner = bank, recipe.finetuning, parts.copy(recipe.learner)
         self.learner.attach(bank.backbone, recipe.preprocessing)
         bank.prepare(self.learner.head)

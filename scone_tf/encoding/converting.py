@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import InputError
+from scone_tf.system import runtime
 
 _KERNEL = "kernel_"
 
@@ -26,11 +27,10 @@ def convert(function: Callable[..., Any], *inputs: tf.TensorSpec) -> bytes:
     from tensorflow.lite.python.convert_phase import ConverterError
 
     root = tf.Module()
-    root.serve = tf.function(function, inputs, autograph=False)
-    traced = root.serve.get_concrete_function()
+    traced = tf.function(function, inputs, autograph=False).get_concrete_function()
     root.weights = list(traced.variables)  # A `tf.Module` does not see Keras's variables.
     converter = tf.lite.TFLiteConverter.from_concrete_functions([traced], root)
-    with contextlib.redirect_stdout(io.StringIO()):
+    with contextlib.redirect_stdout(io.StringIO()), runtime.without_native_logs():
         try:
             return converter.convert()
         except ConverterError as error:
