@@ -12,7 +12,7 @@ from scone_tf.core.episode import Episode, Tensor
 from scone_tf.heads.base import Head
 
 # How often an episode has no example, some classes without examples, or wrong names.
-_KINDS = {"no examples": 0.04, "some without": 0.2, "shuffled": 0.2, "plain": 0.56}
+_KINDS = {"no examples": 0.04, "some without": 0.2, "shuffled": 0.3, "plain": 0.46}
 _VIEWS, _CLASS_TOKENS = 16, (0, 8, 9)
 
 

@@ -36,7 +36,7 @@ class Joined(Backbone):
         super().__init__("joined")
         if not all(isinstance(x, Backbone) for x in (first, second)) or first.name == second.name:
             raise BadSetting("`Joined` takes two backbones of different families.")
-        if np.shape(np.float32([scale, shift])) != (2, 3):
+        if np.array([scale, shift], np.float32).shape != (2, 3):
             raise BadSetting("`scale` and `shift` take one number per colour channel.")
         self.first, self.second, self.scale, self.shift = first, second, tuple(scale), tuple(shift)
 
@@ -69,5 +69,5 @@ class Joined(Backbone):
         return tf.concat([first, self._second(images, context=context)], 1)
 
     def _second(self, images: Tensor, *, context: Context) -> Tensor:
-        x = tf.cast(images, tf.float32) * np.float32(self.scale) + np.float32(self.shift)
+        x = tf.cast(images, tf.float32) * list(self.scale) + list(self.shift)
         return self.second(tf.cast(x, images.dtype), context=context)

@@ -303,7 +303,7 @@ class Encoder:
     def _are_incomplete(self, features: np.ndarray) -> np.ndarray:
         """bool [count]: whether the second part of these features is missing, and is needed."""
         rest = features[:, self._network.first_size :]
-        missing = ~rest.any(1) & (rest.size > 0)
+        missing = (np.count_nonzero(rest, axis=1) == 0) & (rest.size > 0)
         if self._needs_rest and missing.any():
             return missing & self._needs_rest(features)
         return missing

@@ -157,7 +157,7 @@ class Records:
             number += text.count("\n", start, gap.end())
             start = gap.end()
             try:
-                record, end = decoder.rawdecode(text, start)
+                record, end = decoder.raw_decode(text, start)
             except (ValueError, RecursionError) as error:
                 raise self._not_a_table(str(error)) from None
             if not isinstance(record, dict):

@@ -26,7 +26,7 @@ For a first result without them:
   python -m scone_tf.train --gin_config=gin/demo.gin
     is a whole run on characters that it draws itself, in a few minutes.
   python -m scone_tf.study gin/studies/laptop.toml --download
-    fetches small real sources, and compares SCONE with Control in half an hour.
+    fetches small real sources, and compares SCONE with Control on a CPU.
     With --images=FOLDER it takes your own class folders."""
 
 

@@ -10,10 +10,10 @@ import pytest
 
 from scone_tf import FewShotClassifier, predict, report
 from scone_tf.core.errors import InputError
+from scone_tf.labelling.description import FORMAT
 from scone_tf.reporting import inputs, writing
 from scone_tf.reporting.comparison import Comparison
 from scone_tf.reporting.items import Table
-from scone_tf.labelling.description import FORMAT
 from scone_tf.storage import model_store
 from scone_tf.storage.run_dir import MODEL_FORMAT, RunDir
 from scone_tf.system import tensor_file
@@ -75,8 +75,12 @@ def test_spoilt_bytes_never_change_a_classifier(saved, tmp_path):
     ],
 )
 def test_a_small_file_cannot_ask_for_a_huge_model_or_for_code(tiny_run, tmp_path, backbone):
-    arrays, description = tensor_file.read(RunDir(tiny_run[0]).finetune.model, "model", MODEL_FORMAT)
-    tensor_file.write(tmp_path / "model", "model", MODEL_FORMAT, arrays, description | {"backbone": backbone})
+    arrays, description = tensor_file.read(
+        RunDir(tiny_run[0]).finetune.model, "model", MODEL_FORMAT
+    )
+    tensor_file.write(
+        tmp_path / "model", "model", MODEL_FORMAT, arrays, description | {"backbone": backbone}
+    )
     with pytest.raises(InputError, match=r"do not fit|whole number|does not have"):
         model_store.load(str(tmp_path / "model"))
 

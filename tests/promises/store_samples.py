@@ -27,6 +27,8 @@ from scone_tf.core.origin import Origin
 from scone_tf.core.preprocessing import Preprocessing
 from scone_tf.data.store import ClassStore
 from scone_tf.drawings.glyphs import write_glyphs
+from scone_tf.encoding import presets
+from scone_tf.heads import CascadeHead, ClapHead, TipAdapterHead, ZeroShotHead
 from scone_tf.heads.base import Head
 from scone_tf.heads.projection import ProjectedHead
 from scone_tf.layers.conditioning import LogShotConditioning
@@ -41,6 +43,7 @@ from scone_tf.storage import model_store
 from scone_tf.system import cli
 from tests.labelling import samples
 from tests.miniatures import attached, call, make_episode, small_keras_model, with_origin
+from tests.storage.pretrained import foreign
 
 STORED = Path(__file__).with_name("stored")
 RECIPE = """\
@@ -105,7 +108,8 @@ def convert_photos(root):
 def _models():
     """Saved models name their parts' classes, settings and weights, so each part has a sample."""
     Path("models").mkdir()
-    heads = [cls() for cls in parts.REGISTRY.values() if issubclass(cls, Head)]
+    kinds = [cls for cls in parts.REGISTRY.values() if issubclass(cls, Head)]
+    heads = [cls() for cls in kinds if not cls.reads_names and cls is not CascadeHead]
     learners = {type(head).__name__: MetricLearner(head) for head in heads}
     learners |= {
         "LogShot": MetricLearner(conditioning=LogShotConditioning(9)),
@@ -150,8 +154,21 @@ def _classifiers():
     }
     for name, model in models.items():
         FewShotClassifier(model).fit("photos").save(f"classifiers/{name}.safetensors")
+    _classifiers_with_names()
     expected = {str(path): scores(path) for path in sorted(Path("classifiers").iterdir())}
     Path("scores.json").write_text(json.dumps(expected))
+
+
+def _classifiers_with_names():
+    """Their text tower is deleted afterwards, since a saved classifier must not need it."""
+    folders = str(foreign.write_dinov2(Path("hub/a"))), str(foreign.write_siglip(Path("hub/b")))
+    named = {"classes": {"gr": "green", "re": "red"}, "phrase": "a photo {}"}
+    with mock.patch.dict(presets.PRESETS, accurate=presets.Preset(folders[0], second=folders[1])):
+        FewShotClassifier("accurate", **named).fit("photos").save("classifiers/both.safetensors")
+    for head in (ZeroShotHead(), TipAdapterHead(), ClapHead(2)):
+        classifier = FewShotClassifier(folders[1], head=head, **named).fit("photos")
+        classifier.save(f"classifiers/{type(head).__name__}.safetensors")
+    shutil.rmtree("hub")
 
 
 def _review_labels():

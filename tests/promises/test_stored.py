@@ -95,6 +95,7 @@ def from_the_future(path):
         tensor_file.write(path, kind, 99, arrays, description | {"format": 99})
     else:
         newer = {
+            b'"format": 2': b'"format": 99',
             b'"format": 1': b'"format": 99',
             b"format = 1": b"format = 99",
             b"IDX\1": b"IDX\x63",
@@ -105,6 +106,7 @@ def from_the_future(path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("stored", [max(STORED.iterdir())], indirect=True, ids=name_of)
 @pytest.mark.parametrize(
     ("name", "command", "flags"),
     [

@@ -69,7 +69,8 @@ def _convert(theirs: dict[str, np.ndarray], depth: int, gated: bool) -> dict[str
     roles["output"] = "attention.output.dense"
     roles["expand"] = "mlp.weights_in" if gated else "mlp.fc1"
     roles["contract"] = "mlp.weights_out" if gated else "mlp.fc2"
-    dense, norms = {}, {"norm": "layernorm"}
+    dense: dict[str, str] = {}
+    norms = {"norm": "layernorm"}
     for number in range(depth):
         block, layer = f"block{number}", f"encoder.layer.{number}"
         dense |= {f"{block}.{role}": f"{layer}.{name}" for role, name in roles.items()}

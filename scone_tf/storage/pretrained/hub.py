@@ -126,7 +126,7 @@ class _Remote(Repository):
                     ).file_size
                     log.info(
                         "Downloading %s (%s MB). Later runs will use this copy.",
-                        self.name, f"{size / 1e6:,.0f}",
+                        self.name, f"{(size or 0) / 1e6:,.0f}",
                     )  # fmt: skip
                 found = huggingface_hub.hf_hub_download(
                     self._repository, name, revision=self._revision
