@@ -36,7 +36,9 @@ EPISODES = {"0": 1, "1": 60, "2": 30, "5": 30, "20": 10, "half": 30}
 SHOTS = ("1", "2", "5", "20")
 _HALF_SHOT = "5"  # In 'half', half of the classes have so many examples, and the others none.
 _TIP_SETTINGS = list(itertools.product((1, 3, 10, 30), (5.5, 20)))
-RELEASED, ACCURATE = "The default in float32, on crops", "accurate"
+RELEASED, UNROUNDED = "The default in float32, on crops", "The default in float32"
+ROUNDED_PEER = "SigLIP 2 with scikit-learn, in int8 and padded"
+ACCURATE, FRAMINGS = "accurate", ("crop", "pad")
 # Maps a domain's name and the positions of a support and of queries to the queries' classes.
 Predict = Callable[[str, np.ndarray, np.ndarray], np.ndarray]
 
@@ -83,12 +85,11 @@ class Benchmark:
     def vectors(self, names: Sequence[str]) -> np.ndarray:
         return self._encoder.embed_texts([wording.sentence(name) for name in names])
 
-    @functools.cached_property
-    def dinov2(self) -> dict[str, features.Embedded]:
-        """In float32, on centre crops."""
+    def dinov2(self, framing: str) -> dict[str, features.Embedded]:
+        """In float32."""
+        data, work = self._data, self._work
         return {
-            n: features.load(self._data, self._work, n, "crop", taken_of(self._data, n))
-            for n in SIX
+            name: features.load(data, work, name, framing, taken_of(data, name)) for name in SIX
         }
 
     @functools.cached_property
@@ -191,12 +192,22 @@ class Benchmark:
             self.score("Control: one row for all shots", predict, EPISODES, [name])
 
     def score_dinov2(self) -> None:
-        head = presets.shipped_head(self.sizes[0])
-        self.score(RELEASED, self.by_head(head, lambda n: self.dinov2[n].features), SHOTS)
-        own = self.by_head(head, lambda n: self.both[n].features[:, : self.sizes[0]])
-        self.score("The default", own, SHOTS)
+        head, cropped, padded = presets.shipped_head(self.sizes[0]), *map(self.dinov2, FRAMINGS)
+        self.score(RELEASED, self.by_head(head, lambda n: cropped[n].features), SHOTS)
+        self.score(UNROUNDED, self.by_head(head, lambda n: padded[n].features), SHOTS)
+        rounded = {name: self.both[name].features[:, : self.sizes[0]] for name in SIX}
+        self.score("The default", self.by_head(head, rounded.get), SHOTS)
+        for name, shot in itertools.product(SIX, SHOTS):
+            labels, same = self.both[name].labels, []
+            for support, query in episodes(name, labels, shot)[:10]:
+                state = head.adapt(rounded[name][support], labels[support])
+                each = (
+                    head.classify(state, x[query]) for x in (rounded[name], padded[name].features)
+                )
+                same.append(100 * np.mean(np.equal(*(np.argmax(logits, 1) for logits in each))))
+            self.results[f"same/{name}/{shot}"] = same
         for scaled in (False, True):
-            peer = self.peer(lambda n: self.dinov2[n].class_tokens, scaled)
+            peer = self.peer(lambda n: cropped[n].class_tokens, scaled)
             self.score(f"DINOv2 {scaled}", peer, SHOTS)
         self._best("DINOv2 with scikit-learn", "DINOv2", (False, True))
 
@@ -206,8 +217,9 @@ class Benchmark:
 
         for scaled in (False, True):
             self.score(f"SigLIP {scaled}", self.peer(self.siglip.get, scaled), SHOTS)
-        rounded = self.peer(lambda n: self.both[n].class_tokens, True)
-        self.score("The same in int8, padded", rounded, SHOTS)
+            rounded = self.peer(lambda n: self.both[n].class_tokens, scaled)
+            self.score(f"Rounded SigLIP {scaled}", rounded, SHOTS)
+        self._best(ROUNDED_PEER, "Rounded SigLIP", (False, True))
         self._best("SigLIP 2 with scikit-learn", "SigLIP", (False, True))
         self.score("Zero-shot", self.by_head(heads.ZeroShotHead(), self.siglip.get, names), ["0"])
         self.score("CLAP", self.by_head(heads.ClapHead(), self.siglip.get, names), SHOTS)
@@ -237,7 +249,8 @@ class Benchmark:
         variants = ("SigLIP 2 for every image", "Control: one row for all shots", "no names")
         methods = (
             *rivals,
-            "The same in int8, padded",
+            ROUNDED_PEER,
+            UNROUNDED,
             "Zero-shot",
             "The default",
             ACCURATE,
@@ -249,14 +262,20 @@ class Benchmark:
         }
         pairs = [(ACCURATE, other) for other in (*rivals, *variants)]
         pairs += [(names, "no names") for names in ("shuffled names", "names like class_3")]
-        pairs += [("The default", RELEASED), ("The same in int8, padded", "SigLIP True")]
+        pairs += [("The default", RELEASED), ("The default", UNROUNDED), (ROUNDED_PEER, peers[1])]
         some = {
             "Gap": [[f"{m} − {o}", *(self.gap(m, o, s) for s in SHOTS)] for m, o in pairs],
             **{
                 f"{m} − {o}": [[n, *(self.gap(m, o, s, [n]) for s in SHOTS)] for n in SIX]
                 for m, o in ((ACCURATE, peers[0]), (ACCURATE, peers[1]), ("The default", RELEASED))
             },
-            "Images that need SigLIP 2, %": [["", *(self.mean("share", s) for s in SHOTS)]],
+            "Percent of the queries": [
+                [title, *(self.mean(key, s) for s in SHOTS)]
+                for key, title in (
+                    ("share", "that need SigLIP 2"),
+                    ("same", "whose label stays in float32"),
+                )
+            ],
         }
         text = [console.table([title, *EPISODES], rows) for title, rows in every.items()]
         text += [console.table([title, *SHOTS], rows) for title, rows in some.items()]

@@ -1,6 +1,7 @@
 """The ten sources of the benchmark, and its episodes. Both are functions of fixed seeds."""
 
 import dataclasses
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -136,7 +137,8 @@ def by_scikit_learn(
     """The peer's classes for the queries: logistic regression on `rows` [count, size]."""
     steps = [preprocessing.StandardScaler()] * standardise
     model = pipeline.make_pipeline(*steps, linear_model.LogisticRegression(max_iter=1000))
-    return model.fit(rows[support], labels[support]).predict(rows[query])
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of so few examples.
+        return model.fit(rows[support], labels[support]).predict(rows[query])
 
 
 def paired(gaps: Sequence[np.ndarray]) -> str:
