@@ -267,7 +267,12 @@ class Benchmark:
             "Gap": [[f"{m} − {o}", *(self.gap(m, o, s) for s in SHOTS)] for m, o in pairs],
             **{
                 f"{m} − {o}": [[n, *(self.gap(m, o, s, [n]) for s in SHOTS)] for n in SIX]
-                for m, o in ((ACCURATE, peers[0]), (ACCURATE, peers[1]), ("The default", RELEASED))
+                for m, o in (
+                    (ACCURATE, peers[0]),
+                    (ACCURATE, peers[1]),
+                    ("The default", RELEASED),
+                    ("The default", peers[0]),
+                )
             },
             "Percent of the queries": [
                 [title, *(self.mean(key, s) for s in SHOTS)]

@@ -1,5 +1,6 @@
 """A model as a folder for the Hugging Face Hub: its file, a `config.json` and a model card."""
 
+import dataclasses
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from scone_tf.core.errors import InputError
 from scone_tf.evaluation.results import Row, read_results
 from scone_tf.evaluation.tables import accuracy_table
 from scone_tf.layers import module
+from scone_tf.learners import transfer
 from scone_tf.learners.episodic import EpisodicLearner
 from scone_tf.storage import model_store
 from scone_tf.storage.pretrained import hub
@@ -41,6 +43,10 @@ def write(folder: Path, learner: EpisodicLearner, rows: Sequence[Row]) -> None:
     for name in (hub.WEIGHTS, hub.CONFIG, _CARD):
         if (folder / name).exists():
             raise InputError(f"{folder} already has a {name}. Choose another --output.")
+    tower = learner.origin.text_tower
+    if tower and not tower.startswith(hub.SCHEME):  # Its path would tell of the user's disks.
+        learner = transfer.duplicate(learner)
+        learner.origin = dataclasses.replace(learner.origin, text_tower=Path(tower).name)
     config, card = learner.get_config(), _card(learner, rows)
     files.ensure_writable(folder, "--output")
     model_store.save(folder / hub.WEIGHTS, learner)

@@ -24,9 +24,16 @@ class CascadeHead(Head):
         sure: The first head's answer stands from this probability on. Above 1 it never does.
     """
 
-    def __init__(self, first: Head, second: Head, first_size: int, sure: float = 0.9) -> None:
+    def __init__(
+        self,
+        first: Head | None = None,
+        second: Head | None = None,
+        first_size: int = 1,
+        sure: float = 0.9,
+    ) -> None:
         super().__init__()
-        if not all(isinstance(x, Head) and not x.transductive for x in (first, second)):
+        are_heads = isinstance(first, Head) and isinstance(second, Head)
+        if not (first and second and are_heads) or first.transductive or second.transductive:
             raise BadSetting("`CascadeHead` takes two heads that treat each image alone.")
         check_integer("first_size", first_size)
         check_number("sure", sure)

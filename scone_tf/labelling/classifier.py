@@ -287,4 +287,5 @@ class FewShotClassifier(base.ClassifierMixin, base.BaseEstimator):
 
 def _model_key(settings: Options) -> tuple:
     """Equal while the model need not be opened again."""
-    return tuple(getattr(settings, name) for name in (*options.OF_FEATURES, "precision", "tune"))
+    names = (*options.OF_FEATURES, "precision", "tune", "needs_names")
+    return tuple(getattr(settings, name) for name in names)

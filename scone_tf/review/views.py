@@ -32,7 +32,7 @@ NAMES = (
 _COUNTED = ("strangers", "suspects", "none", "elsewhere", "imported", "conflicts", "lost")
 # Those that a labelled image leaves, and those that need not wait for the model.
 _SHRINKING = ("series", "next", "audit", "unchecked", "class", "strangers", "suspects", "conflicts")
-_WITHOUT_GUESSES = ("groups", "series", "audit", "problems", "search")
+_WITHOUT_GUESSES = ("groups", "series", "audit", "problems")
 _SHOWN_PER_GROUP = 8
 _SERIES_PER_PAGE = 12
 _NEAREST = 3

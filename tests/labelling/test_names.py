@@ -15,7 +15,7 @@ from scone_tf.encoding.encoder import Encoder
 from scone_tf.labelling import naming
 from scone_tf.system import tensor_file
 from tests.labelling import samples
-from tests.miniatures import assert_refused, call
+from tests.miniatures import assert_refused, call, call_evaluate
 
 QUERIES, TRUTHS = samples.pictures(dict.fromkeys(samples.COLOURS, 2), seed=1)
 LISTED = "--classes=red,blue sky,grün"
@@ -173,3 +173,16 @@ def test_there_must_be_names_or_examples(accurate):
         FewShotClassifier("accurate").fit()
     with pytest.raises(InputError, match="mix strings and integers"):
         FewShotClassifier(classes=["red", "blue"]).fit(QUERIES[1:3], [0, 1])
+
+
+def test_a_model_that_is_open_already_is_checked_for_names_too(public):
+    with pytest.raises(InputError, match="no text tower"):
+        base.clone(public).set_params(classes=["red", "blue"]).fit()
+
+
+@pytest.mark.slow
+def test_evaluate_tests_the_preset_with_the_names_in_the_records(accurate, glyph_records):
+    flags = ["--sources=glyphs", "--way=2", "--shots=1", "--episodes=2"]
+    done = call_evaluate(glyph_records, "accurate", *flags)
+    assert done.status == 0 and "accurate" in done.out, done.err
+    assert accurate == [f"this is a photo of glyphs {number:03}." for number in range(18, 24)]

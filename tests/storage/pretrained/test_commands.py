@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+import scone_tf
 from scone_tf import config
 from scone_tf.backbones.vit import ViT
 from scone_tf.storage import model_store
@@ -47,3 +48,16 @@ def test_the_part_for_public_weights_trains_only_the_tables():
     names = ["gin/scone_shots_small.gin", "gin/parts/public_weights.gin"]
     recipe = config.load(names, overrides={"init_from": "hf://timm/resnet18.a1_in1k"}).recipe
     assert (recipe.learner.train_only, recipe.steps["pretrain"]) == ("film", 0)
+
+
+def test_scone_tunes_siglip_whose_names_then_work_and_whose_folder_stays_private(
+    glyph_records, tmp_path
+):
+    weights = foreign.write_siglip(tmp_path / "siglip")
+    flags = [f"--init_from={weights}", "--gin_bindings=MetricLearner.train_only='film'"]
+    assert call_train(glyph_records, tmp_path / "run", *SHORT, flags=flags).status == 0
+    flags = ["--head=ClapHead", "--sources=glyphs", "--way=2", "--shots=1", "--episodes=2"]
+    tested = call_evaluate(glyph_records, tmp_path / "run", *flags)
+    assert tested.status == 0 and "CLAP" in tested.out, tested.err
+    scone_tf.share_model(tmp_path / "run", tmp_path / "shared")
+    assert not any(bytes(tmp_path) in x.read_bytes() for x in (tmp_path / "shared").iterdir())
