@@ -6,7 +6,6 @@ It takes 30 images of each class, and all classes at once. WORK keeps the featur
 result, so a stopped run goes on. --ship also trains the tables that the package carries.
 """
 
-import argparse
 import functools
 import itertools
 from collections.abc import Callable, Sequence
@@ -288,13 +287,7 @@ class Benchmark:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("work", type=Path)
-    parser.add_argument("--ship", action="store_true")
-    options = parser.parse_args()
-    console.show_logs()
-    files.ensure_writable(options.work, "WORK")
+    options = sources.arguments(__doc__)
     benchmark = Benchmark(options.data, options.work)
     if options.ship:
         train = tables.Trainer(benchmark.banks[1])

@@ -7,7 +7,6 @@ a stopped run goes on. --ship also trains the tables that the package carries. E
 sees centre crops, and framing.py measures what the whole picture changes.
 """
 
-import argparse
 import functools
 from collections.abc import Callable
 from pathlib import Path
@@ -145,13 +144,7 @@ class Benchmark:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("work", type=Path)
-    parser.add_argument("--ship", action="store_true")
-    options = parser.parse_args()
-    console.show_logs()
-    files.ensure_writable(options.work, "WORK")
+    options = sources.arguments(__doc__)
     benchmark = Benchmark(options.data, options.work)
     if options.ship:
         train = tables.Trainer(benchmark.bank)

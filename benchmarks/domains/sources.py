@@ -145,3 +145,15 @@ def paired(gaps: Sequence[np.ndarray]) -> str:
     """The mean of several groups' mean differences, with its 95% interval over their episodes."""
     error = np.sqrt(sum(gap.var(ddof=1) / len(gap) for gap in gaps)) / len(gaps)
     return f"{np.mean([gap.mean() for gap in gaps]):+.1f} ± {1.96 * error:.1f}"
+
+
+def arguments(usage: str) -> argparse.Namespace:
+    """The command line of a benchmark that can also train shipped tables."""
+    parser = argparse.ArgumentParser(description=usage)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--ship", action="store_true")
+    options = parser.parse_args()
+    console.show_logs()
+    files.ensure_writable(options.work, "WORK")
+    return options

@@ -16,7 +16,8 @@ from scone_tf.layers.module import register
 class ClapHead(ZeroShotHead):
     """Holds each class as firmly as its name explains its examples. They are not augmented.
 
-        rows = evaluate_model("hf://google/siglip2-base-patch16-224", head=ClapHead())
+        model = "hf://google/siglip2-base-patch16-224"
+        results = evaluate_model(model, "RECORDS", head=ClapHead())
 
     Args:
         steps: Of gradient descent with momentum, each on the whole support.

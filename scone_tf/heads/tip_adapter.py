@@ -13,7 +13,8 @@ from scone_tf.layers.module import register
 class TipAdapterHead(ZeroShotHead):
     """The form without training. The paper tunes `alpha` and `beta` on each dataset's validation.
 
-        rows = evaluate_model("hf://google/siglip2-base-patch16-224", head=TipAdapterHead(alpha=2))
+        model = "hf://google/siglip2-base-patch16-224"
+        results = evaluate_model(model, "RECORDS", head=TipAdapterHead(alpha=2))
 
     Args:
         alpha: The weight of the votes.

@@ -14,7 +14,8 @@ NAME_SCALE = 100.0  # CLIP's factor on the cosines. SigLIP's are 113 to 117.
 class ZeroShotHead(Head):
     """Ignores the support. It needs a model with a text tower, such as SigLIP.
 
-        rows = evaluate_model("hf://google/siglip2-base-patch16-224", head=ZeroShotHead())
+        model = "hf://google/siglip2-base-patch16-224"
+        results = evaluate_model(model, "RECORDS", head=ZeroShotHead())
 
     Args:
         scale: What the cosines are multiplied by.

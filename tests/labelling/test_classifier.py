@@ -152,7 +152,7 @@ def test_parameters_follow_scikit_learn():
     for misuse, phrase in (
         (lambda: classifier.fit(QUERIES, ANSWERS), "`head` is 'nearest'"),
         (lambda: classifier.predict(QUERIES), "Call `fit`"),
-        (lambda: FewShotClassifier(precision="int8").fit(QUERIES, ANSWERS), "bfloat16"),
+        (lambda: FewShotClassifier(precision="int4").fit(QUERIES, ANSWERS), "bfloat16"),
         (lambda: FewShotClassifier(unknown=True).fit(QUERIES[:2], ["a", "unknown"]), "Rename"),
     ):
         with pytest.raises(InputError, match=phrase):

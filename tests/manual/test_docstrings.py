@@ -44,6 +44,7 @@ def folder(tmp_path_factory, miniature_records, tiny_run):
     (root / "RECORDS").symlink_to(miniature_records)
     shutil.copytree(tiny_run[0], root / "runs/demo")
     foreign.write_dinov2(root / "hub/facebook/dinov2-small")
+    foreign.write_siglip(root / "hub/google/siglip2-base-patch16-224")
     foreign.write_timm(root / "hub/timm/resnet18.a1_in1k")
     return root
 

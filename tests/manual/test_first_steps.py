@@ -92,6 +92,6 @@ def test_each_tutorial_is_stored_with_clean_outputs():
     for path in paths:
         cells = [cell for cell in json.loads(path.read_text())["cells"] if "outputs" in cell]
         assert [cell["execution_count"] for cell in cells] == list(range(1, len(cells) + 1))
-        assert not [
-            each for cell in cells for each in cell["outputs"] if each.get("name") == "stderr"
-        ]
+        logged = [x["text"] for cell in cells for x in cell["outputs"] if x.get("name") == "stderr"]
+        # The one warning that a tutorial explains.
+        assert all(line.startswith("What MetricLearner was") for text in logged for line in text)
