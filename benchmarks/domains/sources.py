@@ -1,5 +1,6 @@
 """The ten sources of the benchmark, and its episodes. Both are functions of fixed seeds."""
 
+import argparse
 import dataclasses
 import warnings
 from collections.abc import Sequence
@@ -9,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageOps
 from sklearn import linear_model, pipeline, preprocessing
+
+from scone_tf.system import console, files
 
 DOMAINS = ("birds", "eurosat", "grocery", "kather", "signs", "tomato")
 OTHERS = ("caltech101", "traffic_sign", "quickdraw", "cifar100_small")
@@ -59,9 +62,9 @@ def load(root: Path, name: str) -> Source:
         tracks = np.array([int(path.name[:5]) for path in source.images])
         return dataclasses.replace(source, tracks=tracks)
     if name == "quickdraw":
-        files = _sample(sorted((root / name).glob("*.npy")), _CLASSES, rng)
+        paths = _sample(sorted((root / name).glob("*.npy")), _CLASSES, rng)
         return _by_class(
-            [list(np.load(file)[:_IMAGES].reshape(-1, 28, 28)) for file in files], files
+            [list(np.load(file)[:_IMAGES].reshape(-1, 28, 28)) for file in paths], paths
         )
     folder = {"cifar100_small": "cifar100", "birds": "birds", "caltech101": "caltech101"}
     parent = root / folder.get(name, f"domains/{name}")
