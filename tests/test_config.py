@@ -22,6 +22,7 @@ MACROS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RECIPES)
 def test_every_recipe_takes_every_macro_from_any_folder(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -115,6 +116,7 @@ def test_bad_files_are_explained(name, message):
 PARTS = config.config_folder() / "parts"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learner", sorted(path.stem for path in PARTS.glob("learner/*.gin")))
 def test_every_learner_takes_a_scheme_with_nothing_else_to_set(learner):
     files = ["scone_shots_small.gin", f"parts/learner/{learner}.gin", "parts/difficulty/easy.gin"]

@@ -118,6 +118,7 @@ def test_another_image_size_is_the_same_weights_under_another_name(glyph_records
     assert learner.origin.training == training and learner.preprocessing.image_size != 24
 
 
+@pytest.mark.slow
 def test_stored_features_serve_only_equal_weights_and_rows(glyph_records, tmp_path, monkeypatch):
     stored, put = [], StoredFeatures.put
     monkeypatch.setattr(StoredFeatures, "put", lambda *a: (stored.append(len(a[1])), put(*a)))

@@ -8,6 +8,7 @@ from tests import oracles
 from tests.miniatures import arrays, distance, features, make_episode, make_learner
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layout", "norms", "channels", "parameters"),
     [("meta_dataset", 21, 4864, 11_180_736), ("torchvision", 20, 4800, 11_176_512)],
@@ -26,6 +27,7 @@ def test_conv4_gives_1600_features_at_84_px():
         Conv4().feature_size(15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [37, 40])
 @pytest.mark.parametrize("layout", ["conv4", "torchvision", "meta_dataset"])
 def test_features_match_the_plain_network(layout, size):
@@ -37,6 +39,7 @@ def test_features_match_the_plain_network(layout, size):
     assert distance([features(learner, images, np.array([2]))], [plain(images)]) < 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("statistics", ["frozen", "support", "batch"])
 def test_conditioned_network_starts_as_the_pretrained_one(statistics):
     pretrained = make_learner(max_shot=1, statistics=statistics)

@@ -44,6 +44,7 @@ MODES = [("frozen", None), ("frozen", "film"), ("support", None)]
 RARE_MODES = [("support", "film"), ("batch", None)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "statistics", "train_only"),
     [
@@ -91,6 +92,7 @@ def test_winograd_combines_with_recomputation(monkeypatch):
     assert_plain(make_learner(), make_episode(), execution)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["mixed_bfloat16", "mixed_float16"])
 def test_mixed_precision_convolves_in_16_bits_and_scores_in_32(precision):
     learner, episode = make_learner(), make_episode()

@@ -22,6 +22,7 @@ def small(**settings):
     return attached(MetricLearner(), ViT(8, 3, 2, 8, 8, 2, registers=1, **settings))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cut", [0, 2])
 @pytest.mark.parametrize("views", [[], ["blend:3"], ["class:3", "mean:1", "spread:2"], ["class:1"]])
 def test_its_two_portions_give_its_features(cut, views):

@@ -126,6 +126,7 @@ def windows(image, size):
     return {image[y : y + size, x : x + size].tobytes() for y in starts for x in starts}
 
 
+@pytest.mark.slow
 @both_types
 def test_images_are_cropped_and_flipped_only_with_an_augmentation(root, normalize):
     def seen(augmentation):

@@ -30,6 +30,7 @@ def plain_accuracies(learner, task):
     return accuracies
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("config", "statistics"),
     [

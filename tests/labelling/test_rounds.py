@@ -115,6 +115,7 @@ def test_a_query_that_is_an_example_keeps_its_label_in_every_output(here, models
     assert [x["path"] for x in record if x["labelled_by"] == "person"] == ["blue sky/02.png"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["public", "scone"])
 def test_relabelling_and_removing_equal_a_fresh_fit(here, models, model):
     paths = sorted(Path("support").rglob("*.png"))

@@ -157,6 +157,7 @@ class Page(html.parser.HTMLParser):
         self.text += data
 
 
+@pytest.mark.slow
 def test_names_stay_text_and_the_page_stands_alone(tmp_path):
     name = r"=1+1 <script>x</script> | *a* $\b{ & 猫_%"
     rows = [row(m, noisy(50, len(m)), "<i>@x", shot) for m in (name, "B") for shot in (1, 5)]
@@ -203,6 +204,7 @@ JSON = strategies.recursive(
 KEYS = [*row("A", [1]), "shot_range", "episode_config", "episode_difficulties", "shot_counts"]
 
 
+@pytest.mark.slow
 @hypothesis.settings(max_examples=150)
 @hypothesis.given(strategies.sampled_from(KEYS), JSON)
 def test_any_damaged_field_is_read_or_refused(tmp_path_factory, key, value):

@@ -33,6 +33,7 @@ def write_rows(path, rows):
     return f"--support={path}"
 
 
+@pytest.mark.slow
 def test_the_exports_are_what_a_classifier_of_the_same_table_gives(
     photos, models, tmp_path, monkeypatch
 ):
@@ -83,6 +84,7 @@ def test_a_scone_model_adapts_again_only_for_its_export(photos, models, tmp_path
     np.testing.assert_allclose(saved.predict_proba(photos), fresh.predict_proba(photos), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_an_edited_table_is_merged_even_after_the_photos_have_moved(photos, models, tmp_path):
     with started(photos, models["public"]) as app:
         app.teach()
@@ -146,6 +148,7 @@ def test_another_folders_table_labels_no_photo_of_the_same_name(photos, models, 
         assert (counts["labelled"], counts["elsewhere"]) == (0, 2)
 
 
+@pytest.mark.slow
 def test_guesses_come_back_as_no_labels_or_stay_marked_as_accepted(app, models, tmp_path):
     app.teach()
     support = write_rows(tmp_path / "labels.csv", app.table())

@@ -40,6 +40,7 @@ def teach(app):
         label(app, name, f"{letter}0", f"{letter}1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["labels.csv", "labels.xlsx"])
 def test_a_table_that_libreoffice_saved_makes_the_round_trip(tmp_path, models, name):
     photos = write_bitmaps(tmp_path / "photos")

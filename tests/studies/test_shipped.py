@@ -70,6 +70,7 @@ def test_a_paper_scale_study_starts(miniature_records, tmp_path, started):
     assert "SCONE (published)" in (tmp_path / "report/report.md").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", COLUMNS)
 def test_each_method_of_a_small_study_has_the_recipe_of_its_name(name, tmp_path):
     small = definition.read(FOLDER / f"{name}_small.toml")

@@ -35,6 +35,7 @@ def test_timm_resnets_compute_what_their_files_describe(tmp_path, depth):
     assert (model.origin.unknown_data, model.origin.public_data) == (True, "ImageNet-1k")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "variant", [{}, {"grid": 3}, {"grid": 4}, {"registers": 2}, {"gated": True}], ids=str
 )
