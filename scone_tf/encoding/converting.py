@@ -49,7 +49,7 @@ def convert_with_int8(
 
     Each column of a kernel has a scale of its own, and so has each row that it is multiplied with.
     So no image affects another. The converter could do this, but it would round every kernel, also
-    those that suffer from it, and take six times as long and gigabytes of memory. So it gets the
+    those that suffer from it, and take far longer, and gigabytes of memory. So it gets the
     kernels as inputs, and their values are put in afterwards.
 
     Args:

@@ -61,6 +61,11 @@ def identity(learner: EpisodicLearner) -> str:
     return json.dumps(facts, sort_keys=True)
 
 
+def is_bare_backbone(learner: EpisodicLearner) -> bool:
+    """Whether its features are its backbone's own, whatever the examples are."""
+    return learner.adapts_to is AdaptsTo.NOTHING and not overrides(learner, "embed")
+
+
 def framing(preprocessing: Preprocessing) -> Frame:
     """Decodes and resizes with the ops that training and evaluation use."""
 
@@ -93,10 +98,9 @@ class _Network:
         )
         self.images = tf.TensorSpec([None, size, size, 3], tf.uint8)
         portions = learner.backbone.portions(size)
-        is_plain = learner.adapts_to is AdaptsTo.NOTHING and not overrides(learner, "embed")
         self.parts: list[Callable[[EncoderState, Tensor], Tensor]] = [learner.embed]
         self.first_size = learner.feature_size
-        if portions and is_plain:
+        if portions and is_bare_backbone(learner):
             self.parts = [functools.partial(self._embed_portion, each) for each in portions]
             self.first_size = portions[0].shape[0]
         self._traced = list(map(self.execution.trace, self.parts))

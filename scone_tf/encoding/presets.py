@@ -16,6 +16,7 @@ from scone_tf.backbones.vit import ViT
 from scone_tf.core import parts
 from scone_tf.core.errors import BadSetting, InputError
 from scone_tf.encoding import DEFAULT_MODEL, MODEL_WITH_NAMES
+from scone_tf.encoding.encoder import is_bare_backbone
 from scone_tf.heads.base import Head
 from scone_tf.layers import module
 from scone_tf.learners import transfer
@@ -112,7 +113,7 @@ def precision_for(learner: EpisodicLearner, wanted: str, may_round: bool = True)
         may_round: Whether 'auto' may take int8.
     """
     has_gpu, backbone = bool(tf.config.get_visible_devices("GPU")), learner.backbone
-    is_fixed = learner.adapts_to is AdaptsTo.NOTHING and not overrides(learner, "embed")
+    is_fixed = is_bare_backbone(learner)
     if wanted == "int8" and not (is_fixed and backbone.int8_kernels()):
         raise InputError(
             "int8 is for a vision transformer that does not adapt to the examples, and "

@@ -53,8 +53,8 @@ class Options:
     )
     precision: str = _option(
         "auto",
-        "auto takes int8 for the default head on a CPU, where it is about twice as fast. bfloat16 "
-        "is faster than float32 on the CPUs that have it, and the others use float32.",
+        "auto takes int8 for the default head on a CPU, where it is faster. bfloat16 is "
+        "faster than float32 on the CPUs that have it, and the others use float32.",
         ("auto", "float32", "bfloat16", "int8"),
     )
     classes: Any = _option(None, naming.HELP)  # noqa: RUF009
