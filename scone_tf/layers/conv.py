@@ -5,7 +5,7 @@ import numpy as np
 import tensorflow as tf
 
 from scone_tf.core.episode import Tensor
-from scone_tf.layers import kernel_gradient, winograd
+from scone_tf.layers import kernel_gradient, small_maps, winograd
 from scone_tf.layers.context import Context
 from scone_tf.layers.module import Module
 from scone_tf.layers.normalization import BatchNorm
@@ -64,6 +64,8 @@ class ConvNorm(Module):
     def _convolve(self, x: Tensor, kernel: Tensor, context: Context) -> Tensor:
         if context.for_cpu and winograd.pays(x, kernel, self.stride):
             return winograd.convolve(x, tf.convert_to_tensor(kernel))
+        if context.for_cpu and small_maps.pays(x, kernel, self.stride):
+            return small_maps.convolve(x, kernel)
         if self.shape[0] == 1 and self.stride > 1 and self.shape[2] % 16:
             # oneDNN gets the kernel's gradient wrong when it must stride over so few channels.
             x = x[:, :: self.stride, :: self.stride]

@@ -10,7 +10,7 @@ from scone_tf.backbones import resnet
 from scone_tf.backbones.conv4 import Conv4
 from scone_tf.backbones.embedding import PLAIN, Execution
 from scone_tf.backbones.resnet import ResNet
-from scone_tf.layers import winograd
+from scone_tf.layers import small_maps, winograd
 from tests.miniatures import EPISODE_SPEC, distance, make_episode, make_learner
 from tests.oracles import plain_computation
 
@@ -72,6 +72,7 @@ def shallow(monkeypatch):
 )
 def test_resnet_gradients_equal_the_plain_computation(layout, statistics, monkeypatch, shallow):
     monkeypatch.setattr(winograd, "MIN_CHANNELS", 8)
+    monkeypatch.setattr(small_maps, "MIN_CHANNELS", 8)
     execution = Execution(for_cpu=True)
     learner = make_learner(ResNet(18, layout, 4), 32, statistics=statistics)
     assert_plain(learner, make_episode((1, 3), 2, size=32), execution, signature=None)
