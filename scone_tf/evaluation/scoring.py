@@ -20,6 +20,7 @@ from scone_tf.data.examples import iterate
 from scone_tf.data.sampling import EpisodePlan
 from scone_tf.devices.replicas import Replicas
 from scone_tf.evaluation.task import Task
+from scone_tf.heads.base import fitting_signature
 from scone_tf.learners.episodic import AdaptsTo, EpisodicLearner, overrides
 from scone_tf.system import console
 
@@ -119,7 +120,7 @@ class _DeviceScorer:
         )
         features = tf.TensorSpec([None, learner.feature_size])
 
-        def traced(function: Callable[..., Any], *signature: tf.TensorSpec) -> Any:
+        def traced(function: Callable[..., Any], *signature: tf.TypeSpec) -> Any:
             def placed(*arguments: Any) -> Any:
                 with tf.device(device):
                     return function(*arguments)
@@ -131,13 +132,13 @@ class _DeviceScorer:
             return learner.embed(learner.adapt_encoder(pixels[:0], support_labels)[0], pixels)
 
         def apply_head(
-            support: Tensor, labels: Tensor, query: Tensor, names: Tensor | None = None
+            support: Tensor, labels: Tensor, names: Tensor | None, query: Tensor
         ) -> Tensor:
             return learner.head.classify(learner.head.fitted(support, labels, names), query)
 
         self._embed = traced(embed, images, integers)
         self._apply_head = traced(
-            apply_head, features, integers, features, *[features] * bool(names)
+            apply_head, *fitting_signature(learner.feature_size, bool(names)), features
         )
         self._classify = traced(
             lambda support, labels, query: learner.classify(learner.adapt(support, labels), query),
@@ -216,11 +217,10 @@ class _DeviceScorer:
         names = self._names(task) if self._names else None
         for number in group.numbers:
             plan = task.plans[number]
-            named = [names[class_id] for class_id in plan.class_ids.tolist()] if names else None
+            named = np.stack([names[each] for each in plan.class_ids.tolist()]) if names else None
             own = features[np.searchsorted(group.images, _image_ids(plan))]
             support, query = np.split(own, [len(plan.support_labels)])
-            given = (support, plan.support_labels, query, *([np.stack(named)] if named else []))
-            yield number, self._apply_head(*given).numpy()
+            yield number, self._apply_head(support, plan.support_labels, named, query).numpy()
 
 
 class Evaluator:

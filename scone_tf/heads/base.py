@@ -49,6 +49,13 @@ def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     return -ops.mean(summed(members * ops.log_softmax(logits), 1))
 
 
+def fitting_signature(size: int, named: bool) -> list[tf.TypeSpec]:
+    """For one trace of `Head.fitted`, whatever the support: its features, labels and names."""
+    vectors = tf.TensorSpec([None, size])
+    names = vectors if named else tf.type_spec_from_value(None)
+    return [vectors, tf.TensorSpec([None], tf.int32), names]
+
+
 class Head(Module):
     """Builds a classifier from support features, in float32, and returns it without keeping it.
 

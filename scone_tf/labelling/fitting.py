@@ -13,7 +13,7 @@ from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import InputError
 from scone_tf.encoding.encoder import Encoder
 from scone_tf.encoding.pixels import Encoded
-from scone_tf.heads.base import Head
+from scone_tf.heads.base import Head, fitting_signature
 from scone_tf.items.item import PERSON, Item
 from scone_tf.labelling import groups, report, validation
 from scone_tf.labelling.examples import features_of, numbered, pixels_of
@@ -188,22 +188,20 @@ def cross_validate(
 def by_refitting(
     head: Head, features: np.ndarray, labels: np.ndarray, names: np.ndarray | None = None
 ) -> Judge:
-    given = () if names is None else (names,)
-    traced = _traced_fit(head, features.shape[1], len(given))
-    return lambda kept, out: traced(features[kept], labels[kept], features[out], *given)
+    traced = _traced_fit(head, features.shape[1], names is not None)
+    return lambda kept, out: traced(features[kept], labels[kept], names, features[out])
 
 
 @functools.lru_cache(maxsize=1)
-def _traced_fit(head: Head, feature_size: int, named: int) -> Callable[..., tuple[Tensor, Tensor]]:
+def _traced_fit(head: Head, feature_size: int, named: bool) -> Callable[..., tuple[Tensor, Tensor]]:
     """One trace for supports of any size, which a caller that fits often gets again."""
 
     def fit_and_score(
-        features: Tensor, labels: Tensor, left_out: Tensor, names: Tensor | None = None
+        features: Tensor, labels: Tensor, names: Tensor | None, left_out: Tensor
     ) -> tuple[Tensor, Tensor]:
         return Scorer.fit(head, features, labels, names=names).logits_and_distances(left_out)
 
-    vectors = tf.TensorSpec([None, feature_size])
-    signature = [vectors, tf.TensorSpec([None], tf.int32), vectors, *[vectors] * named]
+    signature = [*fitting_signature(feature_size, named), tf.TensorSpec([None, feature_size])]
     return tf.function(fit_and_score, signature, autograph=False)
 
 

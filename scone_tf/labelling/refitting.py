@@ -12,7 +12,7 @@ from scipy import linalg
 from scone_tf.core.episode import Tensor
 from scone_tf.core.errors import InputError
 from scone_tf.encoding.encoder import Encoder
-from scone_tf.heads.base import Head
+from scone_tf.heads.base import Head, fitting_signature
 from scone_tf.heads.view_ridge import ViewRidgeHead
 from scone_tf.labelling import fitting, naming
 from scone_tf.labelling.options import Options
@@ -112,10 +112,8 @@ class Refitter:
         self.options, self.encoder, self.head = options, encoder, head
         self._read, self._size = read, encoder.feature_size
         self._scatter: RunningScatter | None = None
-        rows, labels = tf.TensorSpec([None, self._size]), tf.TensorSpec([None], tf.int32)
-        adapt = head.adapt_to_names if head.reads_names else head.adapt
-        signature = [rows, labels, rows] if head.reads_names else [rows, labels]
-        self._traced = tf.function(adapt, signature, autograph=False)
+        signature = fitting_signature(self._size, head.reads_names)
+        self._traced = tf.function(head.fitted, signature, autograph=False)
 
     @property
     def takes_untaught(self) -> bool:
@@ -153,7 +151,7 @@ class Refitter:
         means = unit_means(tf.constant(vectors), labels, len(classes))
         if not self._keeps_scatter(len(rows)):
             named = fitting.names_of(self.options, self.encoder, self.head, names)
-            state = self._traced(self._read(rows), labels, *(() if named is None else [named]))
+            state = self._traced(self._read(rows), labels, named)
             return Scorer(self.head, state, means, classes.tolist())
         # Put back only when it is whole, since an update that fails leaves it half done.
         scatter, self._scatter = self._scatter or RunningScatter(self._read, self._size), None
