@@ -11,10 +11,12 @@ from scone_tf.data.spec import SPEC_FILE
 from scone_tf.encoding import presets
 from scone_tf.encoding.encoder import Encoder
 from scone_tf.evaluation.stored import StoredFeatures
-from scone_tf.heads import TipAdapterHead
+from scone_tf.heads import CosineHead, TipAdapterHead
 from scone_tf.layers import module
+from scone_tf.layers.conditioning import ShotConditioning
+from scone_tf.learners import MetricLearner
 from scone_tf.storage import model_store
-from tests.miniatures import assert_refused, call_evaluate, make_learner, with_origin
+from tests.miniatures import assert_refused, attached, call_evaluate, make_learner, with_origin
 from tests.storage.pretrained import foreign
 
 
@@ -48,6 +50,24 @@ def test_variable_episodes_and_shots_beyond_the_table(glyph_records, model, tmp_
     ]
     rows, _ = rows_of(glyph_records, model, tmp_path, "--episodes=3", "--shots=9", "--way=2")
     assert (rows[0]["shot"], rows[0]["max_shot"], len(rows[0]["episode_accuracies"])) == (9, 6, 3)
+
+
+@pytest.mark.slow
+def test_a_smoothing_that_is_asked_for_replaces_the_chosen_one(glyph_records):
+    def model(chosen, candidates=()):
+        conditioning = ShotConditioning(6, 0.5, chosen, candidates)
+        return attached(MetricLearner(CosineHead(), conditioning))
+
+    def tested(start, **changes):
+        (row,) = scone_tf.evaluate_model(start, glyph_records, "glyphs", episodes=2, **changes)
+        return row["smoothing"], row["episode_difficulties"]
+
+    chosen, as_in_training = tested(model(0.0)), tested(model(0.5))
+    assert chosen[1] != as_in_training[1]
+    for start in (model(0.0), model(0.0, candidates=(0.0, 0.9))):
+        assert tested(start, bindings="ShotConditioning.eval_smoothing=0.5") == as_in_training
+    assert tested(model(0.0), learner=model(0.5)) == as_in_training
+    assert tested(model(0.0), learner=model(None)) == chosen
 
 
 def test_classes_seen_in_training_are_counted_in_the_row(glyph_records, model, tmp_path):

@@ -23,6 +23,9 @@ def load_learner(
     final = last_of_each([*shared, *_bindings_of(model), *parsed, *given])
     # Our parts also hold settings for training, whose macros only a whole recipe defines.
     final = {name: b for name, b in final.items() if not (b.is_ours and _lacks_a_macro(b, final))}
+    if (asked := final.get("ShotConditioning.eval_smoothing")) and not asked.is_ours:
+        # Or the candidate that validation has chosen would replace it.
+        final.pop("ShotConditioning.eval_candidates", None)
     tested, _, operative = construct(Tested, final, learner=final["Recipe.learner"].value)
     operative["Recipe.learner"] = None
     for name in refuse_unused(final, operative, {binding.name for binding in parsed}):

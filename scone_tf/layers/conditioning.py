@@ -50,9 +50,8 @@ class ShotConditioning(Module):
         if not isinstance(eval_candidates, tuple | list):
             raise BadSetting(f"`eval_candidates` is {eval_candidates!r}. Give a list of numbers.")
         self.max_shot, self.smoothing, self.decay = max_shot, smoothing, decay
-        self.eval_smoothing = smoothing if eval_smoothing is None else eval_smoothing
-        self.eval_candidates = tuple(eval_candidates)
-        for value in (smoothing, self.eval_smoothing, *eval_candidates):
+        self.eval_smoothing, self.eval_candidates = eval_smoothing, tuple(eval_candidates)
+        for value in (smoothing, self._tested_smoothing, *eval_candidates):
             check_number("smoothing", value, 0, 1)
         self.set_trained_shots(trained_shots)
 
@@ -60,6 +59,10 @@ class ShotConditioning(Module):
     def rows(self) -> int:
         """How many rows the FiLM tables need."""
         return self.max_shot
+
+    @property
+    def _tested_smoothing(self) -> float:
+        return self.smoothing if self.eval_smoothing is None else self.eval_smoothing
 
     def create_weights(self) -> None:
         self.build((None,))
@@ -110,7 +113,7 @@ class ShotConditioning(Module):
 
     def evaluation_settings(self) -> dict[str, Any]:
         """Returns the settings that affect only evaluation, which results record."""
-        return {"smoothing": self.eval_smoothing} if self.rows > 1 else {}
+        return {"smoothing": self._tested_smoothing} if self.rows > 1 else {}
 
     def _nearest_trained(self, shots: np.ndarray) -> np.ndarray:
         least, greatest = self.trained_shots or (1, self.max_shot)
@@ -122,8 +125,8 @@ class ShotConditioning(Module):
 
     def _evaluation_kernel(self) -> np.ndarray:
         shots = self._nearest_trained(np.arange(1, self.max_shot + 1))
-        kernel = self._kernel(self.eval_smoothing)[shots - 1]
-        if self.eval_smoothing <= self.smoothing:
+        kernel = self._kernel(self._tested_smoothing)[shots - 1]
+        if self._tested_smoothing <= self.smoothing:
             return kernel
         # A wider smoothing than training's would spread to rows that never trained.
         return kernel * (self._training_kernel().max(0) >= _LEAST_TRAINED_WEIGHT)
