@@ -44,7 +44,7 @@ def make_tasks(
     config: EpisodeConfig,
     episodes: int,
     seed: int,
-    shots: Sequence[int] = (),
+    shots: Sequence[int | None] = (),
 ) -> list[Task]:
     """One task per source and, if any are given, per shot. Refuses impossible episodes."""
     configs = [dataclasses.replace(config, shot=shot) for shot in dict.fromkeys(shots)] or [config]

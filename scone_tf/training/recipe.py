@@ -188,7 +188,8 @@ class Recipe:
         log_every: How many updates are averaged in each point that TensorBoard shows.
         seed: The random seed for the weights and the episodes.
         test_split: 'valid' keeps the test classes unseen while you compare settings.
-        test_shots: If given, one test for each, in place of `test_config`'s shot.
+        test_shots: If given, one test for each, in place of `test_config`'s shot. A None among
+            them stands for Meta-Dataset's variable shots.
         test_pretrained: Also test the model as it was before fine-tuning.
         test_seed: The random seed for the test episodes. The default is `seed`.
         init_from: A model that replaces pre-training, `backbone` and `preprocessing`.
@@ -213,7 +214,7 @@ class Recipe:
     valid_episodes: int = 600
     test_episodes: int = 600
     test_split: str = "test"
-    test_shots: Sequence[int] = ()
+    test_shots: Sequence[int | None] = ()
     test_pretrained: bool = True
     validate_every: int = 2000
     checkpoint_every: int = 500

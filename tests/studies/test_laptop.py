@@ -94,7 +94,7 @@ def test_one_command_fetches_converts_trains_and_reports(requests, tmp_path, sta
     rows = json.loads((tmp_path / "out/results.json").read_text())["results"]
     assert {(row["training"]["method"], row["source"], row["shot"]) for row in rows} == {
         (method, source, shot)
-        for method in ("Pre-trained", "Control", "SCONE, shared row")
+        for method in ("Pre-trained", "Control", "SCONE", "SCONE, shared row")
         for source in ("omniglot", "cifar100_small", "pets")
         for shot in (1, 4)
     }
@@ -104,7 +104,30 @@ def test_one_command_fetches_converts_trains_and_reports(requests, tmp_path, sta
     differences = (tmp_path / "out/report/tables/differences.tex").read_text()
     assert r"shared row\ddag{} & omniglot" in differences and "ImageNet-1k" in differences
     assert call(study, *flags).out.endswith(finished.out[-500:])
-    assert (len(requests), len(started)) == (3, 3)
+    assert (len(requests), len(started)) == (3, 4)
+
+
+@pytest.mark.slow
+def test_the_study_of_the_effect_differs_only_in_the_rows_and_the_draw(requests, tmp_path, started):
+    bindings = [*SHORT, "Conv4.width=4", "train_shots=(1, 9)", "Recipe.test_shots=[None, 2]"]
+    flags = [f"--gin_bindings={binding}" for binding in bindings]
+    finished = call(
+        study, "gin/studies/effect.toml", "--download", f"--output={tmp_path}/o", *flags
+    )
+    assert finished.status == 0, finished.err
+    rows = json.loads((tmp_path / "o/results.json").read_text())["results"]
+    assert [(row["max_shot"], row["shot"]) for row in rows] == [
+        (rows, shot) for rows in (1, 1, 1, 8) for shot in (None, 2)
+    ]
+    assert len(rows[0]["shot_counts"]) > 1 and rows[-1]["smoothing"] == 0.6
+    twin, even, scone = (
+        json.loads((tmp_path / f"o/runs/{name}-seed0/run.json").read_text())["settings"]
+        for name in ("unconditioned", "unconditioned_even_shots", "scone")
+    )
+    for other, setting in ((even, "shot_power"), (scone, "max_shot")):
+        changed = {name.rpartition(".")[2] for name, _ in twin.items() ^ other.items()}
+        assert changed == {setting, "method"}
+    assert (len(requests), len(started)) == (1, 4)
 
 
 def spec(*splits):

@@ -105,6 +105,6 @@ def test_a_study_lists_its_runs(name, flags, count, tmp_path):
 
 def test_every_study_is_listed_here():
     names = {f"{name}{size}" for name in (*COLUMNS, "difficulty") for size in ("", "_small")}
-    names.add("laptop")  # test_laptop.py runs it.
+    names |= {"effect", "laptop"}  # test_laptop.py runs them.
     assert {path.stem for path in FOLDER.iterdir()} == names
     assert all(definition.read(FOLDER / f"{name}.toml").methods for name in names)
