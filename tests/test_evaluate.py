@@ -68,6 +68,7 @@ def test_a_smoothing_that_is_asked_for_replaces_the_chosen_one(glyph_records):
         assert tested(start, bindings="ShotConditioning.eval_smoothing=0.5") == as_in_training
     assert tested(model(0.0), learner=model(0.5)) == as_in_training
     assert tested(model(0.0), learner=model(None)) == chosen
+    assert tested(model(None), learner=model(0.0, candidates=(0.0, 0.5))) == as_in_training
 
 
 def test_classes_seen_in_training_are_counted_in_the_row(glyph_records, model, tmp_path):

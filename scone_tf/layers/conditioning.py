@@ -51,7 +51,7 @@ class ShotConditioning(Module):
             raise BadSetting(f"`eval_candidates` is {eval_candidates!r}. Give a list of numbers.")
         self.max_shot, self.smoothing, self.decay = max_shot, smoothing, decay
         self.eval_smoothing, self.eval_candidates = eval_smoothing, tuple(eval_candidates)
-        for value in (smoothing, self._tested_smoothing, *eval_candidates):
+        for value in (smoothing, self.tested_smoothing, *eval_candidates):
             check_number("smoothing", value, 0, 1)
         self.set_trained_shots(trained_shots)
 
@@ -61,7 +61,8 @@ class ShotConditioning(Module):
         return self.max_shot
 
     @property
-    def _tested_smoothing(self) -> float:
+    def tested_smoothing(self) -> float:
+        """The m that validation and testing use."""
         return self.smoothing if self.eval_smoothing is None else self.eval_smoothing
 
     def create_weights(self) -> None:
@@ -113,7 +114,7 @@ class ShotConditioning(Module):
 
     def evaluation_settings(self) -> dict[str, Any]:
         """Returns the settings that affect only evaluation, which results record."""
-        return {"smoothing": self._tested_smoothing} if self.rows > 1 else {}
+        return {"smoothing": self.tested_smoothing} if self.rows > 1 else {}
 
     def _nearest_trained(self, shots: np.ndarray) -> np.ndarray:
         least, greatest = self.trained_shots or (1, self.max_shot)
@@ -125,8 +126,8 @@ class ShotConditioning(Module):
 
     def _evaluation_kernel(self) -> np.ndarray:
         shots = self._nearest_trained(np.arange(1, self.max_shot + 1))
-        kernel = self._kernel(self._tested_smoothing)[shots - 1]
-        if self._tested_smoothing <= self.smoothing:
+        kernel = self._kernel(self.tested_smoothing)[shots - 1]
+        if self.tested_smoothing <= self.smoothing:
             return kernel
         # A wider smoothing than training's would spread to rows that never trained.
         return kernel * (self._training_kernel().max(0) >= _LEAST_TRAINED_WEIGHT)

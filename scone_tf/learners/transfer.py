@@ -149,10 +149,10 @@ def _check_rows(source: EpisodicLearner, learner: EpisodicLearner) -> None:
 def _keep_smoothing(source: EpisodicLearner, learner: EpisodicLearner) -> None:
     """Takes the smoothing that validation chose, unless the learner has asked for its own."""
     old, new = source.conditioning, learner.conditioning
-    chooses = old.eval_smoothing in new.eval_candidates
+    chooses = old.tested_smoothing in new.eval_candidates
     leaves_it_open = new.eval_smoothing is None and new.smoothing == old.smoothing
-    if old.rows > 1 and old.eval_smoothing is not None and (chooses or leaves_it_open):
-        new.set_eval_smoothing(old.eval_smoothing)
+    if old.rows > 1 and (chooses or leaves_it_open):
+        new.set_eval_smoothing(old.tested_smoothing)
 
 
 def _is_inherited(name: str, old: Head, new: Head) -> bool:

@@ -40,13 +40,12 @@ def film_rows(path: Path) -> tuple[np.ndarray, dict[str, Any]]:
 
 
 def plots(comparison: Comparison) -> Iterator[Plot]:
-    firsts: dict[str, tuple[Path, Any]] = {}
+    paths = {}
     for result in comparison.results:
-        if result.row.get("max_shot", 1) != 1 and result.model_file:
-            firsts.setdefault(result.method, (result.model_file, result.row.get("smoothing")))
-    models = {method: film_rows(path) for method, (path, _) in firsts.items()}
-    smoothed = {m: (each, firsts[m][1]) for m, (_, each) in models.items() if "decay" in each}
-    if smoothed:
+        if result.row.get("max_shot", 1) != 1 and result.method not in paths and result.model_file:
+            paths[result.method] = result.model_file
+    models = {method: film_rows(path) for method, path in paths.items()}
+    if smoothed := {m: settings for m, (_, settings) in models.items() if "decay" in settings}:
         yield _distributions(smoothed)
     distinct = {
         m: rows for m, (rows, _) in models.items() if len(np.unique(rows, axis=0)) >= _LEAST_ROWS
@@ -59,11 +58,11 @@ def plots(comparison: Comparison) -> Iterator[Plot]:
         )
 
 
-def _distributions(conditionings: dict[str, tuple[dict[str, Any], float]]) -> Plot:
-    """Takes each method's conditioning, and the smoothing of its test."""
+def _distributions(conditionings: dict[str, dict[str, Any]]) -> Plot:
     figure, axes = plotting.panels(len(conditionings), 3, (3.6, 2.5))
-    for ax, (method, (settings, smoothing)) in zip(axes, conditionings.items(), strict=True):
-        rows = settings["max_shot"]
+    for ax, (method, settings) in zip(axes, conditionings.items(), strict=True):
+        rows, smoothing = settings["max_shot"], settings["eval_smoothing"]
+        smoothing = settings["smoothing"] if smoothing is None else smoothing
         shots = _EXAMPLE_SHOTS if rows > 103 else np.ceil(_EXAMPLE_SHOTS * rows / 120).astype(int)
         weights = smoothing_kernel(rows, smoothing, settings["decay"])[shots - 1].sum(0)
         ax.bar(np.arange(rows) + 1, weights / weights.sum(), 1, color=plotting.COLOURS[0])
